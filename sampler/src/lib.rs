@@ -1,0 +1,4 @@
+//! Takes raw stacks from live processes.
+
+pub mod memory;
+pub mod probe;

@@ -1,0 +1,48 @@
+//! The command line: one file a command.
+
+mod diff;
+mod record;
+mod report;
+mod top;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A sampling profiler for simulations that are already running
+#[derive(Parser)]
+#[command(name = "modelly-spy", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Sample a running process, or a command, and write a flame graph and a recording
+    Record(record::Args),
+    /// Watch a process live, or browse a recording
+    Top(top::Args),
+    /// Render recordings as tables, flame graphs and other formats
+    Report(report::Args),
+    /// Show what changed between two recordings
+    Diff(diff::Args),
+}
+
+/// Runs the command that the arguments name. A [`clap::Error`] from a command is a bad command line.
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Record(args) => record::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args),
+    };
+    result.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+        Ok(usage) => usage.exit(),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    })
+}

@@ -1,0 +1,1 @@
+//! The options that every command with a view shares.

@@ -1,0 +1,10 @@
+//! The `modelly-spy` command. Data flows from [`record`] through [`recording`] and [`profile`] to the views.
+
+pub mod cli;
+pub mod model;
+pub mod mpi;
+pub mod profile;
+pub mod record;
+pub mod recording;
+pub mod report;
+pub mod top;

@@ -1,0 +1,5 @@
+//! The `modelly-spy` executable.
+
+fn main() -> std::process::ExitCode {
+    modelly_spy::cli::main()
+}

@@ -1,0 +1,1 @@
+//! What frames mean to a modeller: rules, labels, operations and hints.

@@ -1,0 +1,1 @@
+//! MPI: ranks, calls and traffic.

@@ -1,0 +1,1 @@
+//! Interned stacks, filters and totals.

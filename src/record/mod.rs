@@ -1,0 +1,1 @@
+//! From a live target to batches of a recording.

@@ -1,0 +1,1 @@
+//! `top` in a terminal and the page in a browser.

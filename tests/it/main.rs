@@ -1,0 +1,7 @@
+//! Tests of the built command, on real targets.
+
+mod interactive;
+mod model;
+mod mpi;
+mod sampling;
+mod views;

@@ -1,0 +1,1 @@
+//! True stacks and unharmed targets.

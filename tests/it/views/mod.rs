@@ -1,0 +1,1 @@
+//! Recordings and what is rendered from them.
