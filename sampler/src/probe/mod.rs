@@ -1,1 +1,5 @@
-//! Reads Python variables that a rule asks for, from frames that the rule names.
+//! Reads a Python program's variables from outside, as rules ask.
+
+mod expression;
+
+pub use expression::{Expression, SyntaxError};
