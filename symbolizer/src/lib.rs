@@ -1,8 +1,27 @@
 //! Turns an address in an ELF file into named frames. Never touches a process.
+//!
+//! `search` finds the debug files, `elf` reads sections and symbol tables, `dwarf` adds inlined calls and lines,
+//! `names` makes names readable and `binary` joins them. Everything is read on demand, and all of it is untrusted.
 
+mod binary;
+mod dwarf;
+mod elf;
+mod error;
+mod jit;
+mod names;
+mod search;
+mod spans;
+
+use std::fmt;
 use std::fs::File;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
+
+use binary::Binary;
+pub use jit::JitMap;
+use search::Search;
 
 /// Where debug files are looked for.
 #[derive(Clone, Debug, Default)]
@@ -44,37 +63,110 @@ pub struct Frame {
     pub line: Option<u32>,
 }
 
-/// The names in one binary.
-pub struct Symbols;
+/// Where symbols or DWARF were found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// In the binary itself.
+    Binary,
+    /// In a stripped binary, which names only the functions that it exports.
+    Exports,
+    /// In the binary's compressed `.gnu_debugdata`.
+    MiniDebugInfo,
+    /// In a separate file.
+    DebugFile(PathBuf),
+    /// In a file from a debuginfod server, now at this path in the cache.
+    Debuginfod(PathBuf),
+}
 
-impl Symbols {
-    /// Opens `source` and its debug files. What cannot be read costs names and gives a warning.
-    pub fn open(_source: &Source, _options: &Options) -> Self {
-        Self
-    }
-
-    /// The frames at a virtual address of the file, outermost first. Empty if no symbol covers it.
-    pub fn resolve(&mut self, _address: u64) -> Vec<Frame> {
-        Vec::new()
-    }
-
-    /// The one warning about this file, once.
-    pub fn take_warning(&mut self) -> Option<String> {
-        None
+impl fmt::Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Binary => formatter.write_str("the file itself"),
+            Self::Exports => formatter.write_str("exported functions only"),
+            Self::MiniDebugInfo => formatter.write_str("MiniDebugInfo"),
+            Self::DebugFile(path) => path.display().fmt(formatter),
+            Self::Debuginfod(path) => write!(formatter, "debuginfod ({})", path.display()),
+        }
     }
 }
 
-/// Names of JIT code, from a `perf-PID.map` file that may still grow.
-pub struct JitMap;
+/// What there is to name a binary's code with.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    /// The build id, in hexadecimal.
+    pub build_id: Option<String>,
+    /// How many symbols name functions.
+    pub functions: usize,
+    /// Where those symbols are.
+    pub symbols: Option<Origin>,
+    /// Where inlined calls and lines come from.
+    pub dwarf: Option<Origin>,
+}
 
-impl JitMap {
-    /// Reads from `file` as needed.
-    pub fn new(_file: Arc<File>) -> Self {
-        Self
+/// The names in one binary.
+pub struct Symbols {
+    path: PathBuf,
+    search: Rc<Search>,
+    /// Gone once the file has proved unreadable.
+    binary: Option<Binary>,
+}
+
+// SAFETY: what is not `Send` here are `Rc`s, cells and decompressors of owned data. All are made by this value's
+// methods and held only within it: none is static or handed out, so they all change thread together.
+unsafe impl Send for Symbols {}
+
+impl Symbols {
+    /// Opens `source` and its debug files. What cannot be read costs names and gives a warning.
+    ///
+    /// This reads headers and one symbol table, and no DWARF. It waits for a download only if `options` names servers.
+    pub fn open(source: &Source, options: &Options) -> Self {
+        let search = Rc::new(Search::new(source, options));
+        let opened = contain(&search, || Binary::open(source.image.clone(), search.clone()));
+        let binary = opened.and_then(|opened| search.warning.check(opened));
+        Self { path: source.path.clone(), search, binary }
     }
 
-    /// The name of the code at an address of the process.
-    pub fn resolve(&mut self, _address: u64) -> Option<String> {
-        None
+    /// The frames at a virtual address of the file, outermost first. Empty if no symbol covers it.
+    ///
+    /// A symbol that has no size covers its first byte only, so ask for the function's start too where that is known.
+    pub fn resolve(&mut self, address: u64) -> Vec<Frame> {
+        self.ask(|binary| binary.resolve(address)).unwrap_or_default()
     }
+
+    /// The virtual address where a function starts, by its symbol or its readable name. Static functions count.
+    ///
+    /// Of several with one readable name, the function itself comes before its clones, an exported one before a
+    /// static one, and then the lowest address. This reads every name in the symbol table.
+    pub fn address_of(&mut self, name: &str) -> Option<u64> {
+        self.ask(|binary| binary.address_of(name)).flatten()
+    }
+
+    /// Whether the file has symbols and DWARF, and from where.
+    pub fn coverage(&self) -> Coverage {
+        self.binary.as_ref().map(|binary| binary.coverage.clone()).unwrap_or_default()
+    }
+
+    /// The one warning about this file, once. It names the file.
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.search.warning.take().map(|problem| format!("names in {} may be missing: {problem}", self.path.display()))
+    }
+
+    fn ask<T>(&mut self, question: impl FnOnce(&mut Binary) -> T) -> Option<T> {
+        let binary = self.binary.as_mut()?;
+        let answer = if binary.is_intact() {
+            contain(&self.search, || question(binary))
+        } else {
+            self.search.warning.raise("it or its debug file was overwritten while in use");
+            None
+        };
+        if answer.is_none() {
+            self.binary = None;
+        }
+        answer
+    }
+}
+
+/// Runs a parser. Should a file find a way to make one panic, that costs the file's names and not the recording.
+fn contain<T>(search: &Search, work: impl FnOnce() -> T) -> Option<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).map_err(|_| search.warning.raise("reading it caused a panic")).ok()
 }

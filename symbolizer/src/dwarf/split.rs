@@ -1,0 +1,60 @@
+//! Split DWARF: the entries of a unit are in a `.dwo` file of their own, or in the binary's `.dwp` package.
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use gimli::{DwarfPackage, SectionId, UnitType};
+
+use super::Sections;
+use super::unit::Unit;
+use crate::elf::{Elf, Reader};
+use crate::error::Result;
+use crate::search::Search;
+
+#[derive(Default)]
+pub struct SplitUnits {
+    packages: OnceCell<Vec<DwarfPackage<Reader>>>,
+}
+
+impl SplitUnits {
+    /// The other half of `skeleton`. Only one with the same id is taken: the file may have been rebuilt since.
+    pub fn find(&self, search: &Search, parent: &Sections, skeleton: &Unit) -> Result<Option<Unit>> {
+        let Some(id) = skeleton.parsed.dwo_id else { return Ok(None) };
+        let load_package = |elf: Elf| DwarfPackage::load(|section| contents(&elf, section), Reader::default()).ok();
+        for package in self.packages.get_or_init(|| search.packages().filter_map(load_package).collect()) {
+            if let Some(sections) = package.find_cu(id, parent)? {
+                return matching(&sections, skeleton);
+            }
+        }
+        let Some(name) = skeleton.parsed.dwo_name()? else { return Ok(None) };
+        let folder = skeleton.parsed.comp_dir.as_ref().map(Reader::text).transpose()?.unwrap_or_default();
+        let name = skeleton.string(name)?;
+        for elf in search.split_objects(Path::new(&folder), Path::new(&name)) {
+            let mut sections = Sections::load(|section| contents(&elf, section))?;
+            sections.make_dwo(parent);
+            if let Some(unit) = matching(&sections, skeleton)? {
+                return Ok(Some(unit));
+            }
+        }
+        search.warning.raise(format_args!("its split DWARF file {name} is missing or from another build"));
+        Ok(None)
+    }
+}
+
+fn contents(elf: &Elf, section: SectionId) -> Result<Reader> {
+    section.dwo_name().map_or_else(|| Ok(Reader::default()), |name| elf.contents(name))
+}
+
+fn matching(sections: &Sections, skeleton: &Unit) -> Result<Option<Unit>> {
+    let mut headers = sections.units();
+    while let Some(header) = headers.next()? {
+        if !matches!(header.type_(), UnitType::Type { .. } | UnitType::SplitType { .. }) {
+            let mut unit = Unit::parse(sections, header.offset().0)?;
+            if unit.parsed.dwo_id == skeleton.parsed.dwo_id {
+                unit.parsed.copy_relocated_attributes(&skeleton.parsed);
+                return Ok(Some(unit));
+            }
+        }
+    }
+    Ok(None)
+}
