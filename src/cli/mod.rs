@@ -4,7 +4,7 @@ mod diff;
 mod record;
 mod report;
 mod top;
-mod view;
+pub mod view;
 
 use std::process::ExitCode;
 

@@ -1,1 +1,346 @@
-//! Interned stacks, filters and totals.
+//! The one profile type, which every view reads. It is fed batch by batch, from files or from a live sampler.
+
+mod analyses;
+mod calls;
+mod folded;
+mod frames;
+mod input;
+pub mod names;
+mod source;
+mod stacks;
+mod tables;
+mod threads;
+mod timeline;
+mod tree;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+
+pub use analyses::{Analyses, Analysis, Seen};
+pub use calls::{Calls, Frame, Node};
+pub use frames::Origin;
+pub use input::Input;
+pub use source::Source;
+pub use tables::{MAX_DEPTH, Tables};
+pub use threads::{ProcessInfo, ThreadInfo};
+pub use timeline::{Point, Timeline};
+pub use view::{Filter, Timelines, View, Who};
+
+use crate::recording::schema::{Batch, Run, Sample};
+use source::Meanings;
+use stacks::Stacks;
+use threads::{Members, Threads};
+
+/// More notices than this are counted and not kept: a job of a thousand ranks may have one for each.
+const MOST_NOTICES: usize = 12;
+
+/// One stream of batches, such as a file. Several can feed a profile in turns.
+#[derive(Default)]
+pub struct Feed {
+    run: Option<(Source, Members)>,
+    /// How long the run had lasted before the latest batch, and after it.
+    batch_us: Range<u64>,
+}
+
+impl Feed {
+    /// The run that the latest batch belonged to.
+    pub fn source(&self) -> Option<&Source> {
+        self.run.as_ref().map(|run| &run.0)
+    }
+}
+
+/// What has been counted.
+#[derive(Default)]
+struct Counts {
+    /// Ticks by stack, at the profile's rate.
+    ticks: Vec<f64>,
+    /// Ticks in the input, whether or not the view counts them.
+    offered: u64,
+    lost: BTreeMap<String, u64>,
+    /// The period counted of each run, in microseconds since the Unix epoch.
+    periods: BTreeMap<usize, Range<u64>>,
+    by_time: Timeline,
+    by_step: Timeline,
+}
+
+/// Samples added up under one [`View`].
+#[derive(Default)]
+pub struct Profile {
+    view: View,
+    stacks: Stacks,
+    meanings: Meanings,
+    threads: Threads,
+    counts: Counts,
+    analyses: Analyses,
+    runs: usize,
+    /// The lowest and the highest rate of any run.
+    rates: Option<(f64, f64)>,
+    engines: BTreeSet<String>,
+    notices: Vec<String>,
+    notices_left_out: usize,
+}
+
+impl Profile {
+    /// An empty profile.
+    pub fn new(view: View) -> Self {
+        Self { view, ..Self::default() }
+    }
+
+    /// Takes the next batch of `feed`.
+    pub fn add(&mut self, feed: &mut Feed, batch: &Batch) -> Result<()> {
+        if let Some(run) = &batch.run {
+            self.end(feed);
+            feed.run = Some((self.start_run(run)?, Members::default()));
+        }
+        let (source, members) = feed.run.as_mut().context("it has samples before the start of a run")?;
+        source.define(batch, &self.view, &mut self.stacks, &mut self.meanings)?;
+        self.threads.define(members, &source.tables, &self.view, &mut self.stacks);
+        source.wanted_processes.extend(members.processes[source.wanted_processes.len()..].iter().map(|it| it.1));
+        self.engines.extend(batch.engines.iter().map(|engine| names::inert(engine).into_owned()));
+        batch.notices.iter().for_each(|notice| self.notice(notice));
+        feed.batch_us = feed.batch_us.end..feed.batch_us.end.max(batch.elapsed_us);
+        self.count_again(feed, batch, feed.batch_us.start);
+        Ok(())
+    }
+
+    /// Says that `feed` has no more batches.
+    pub fn end(&mut self, feed: &mut Feed) {
+        if let Some((source, _)) = std::mem::take(feed).run {
+            self.analyses.each().into_iter().for_each(|analysis| analysis.end_run(&source));
+        }
+    }
+
+    /// Forgets all samples and keeps all definitions, so that feeds can go on.
+    pub fn reset(&mut self) {
+        (self.counts, self.analyses) = Default::default();
+        self.threads.threads.iter_mut().for_each(|thread| thread.ticks = 0.0);
+    }
+
+    /// Counts a batch of `feed`'s current run that has been added before. After [`Self::reset`], doing so with the
+    /// latest batches gives a window. `from_us` is the `elapsed_us` of the batch before it.
+    pub fn count_again(&mut self, feed: &mut Feed, batch: &Batch, from_us: u64) {
+        let Some((source, members)) = &mut feed.run else { return };
+        self.analyses.each().into_iter().for_each(|analysis| analysis.batch(source, batch, &self.view));
+        let whole = source.tables.unix_us(from_us)..source.tables.unix_us(batch.elapsed_us);
+        let period = self.view.filter.period.clone().unwrap_or(0..u64::MAX);
+        let part = whole.start.max(period.start)..whole.end.min(period.end);
+        if part.start <= part.end && members.any_counts() {
+            let so_far = self.counts.periods.entry(source.tables.index).or_insert(part.clone());
+            *so_far = so_far.start.min(part.start)..so_far.end.max(part.end);
+            for loss in &batch.losses {
+                let lost = self.counts.lost.entry(names::inert(&loss.cause).into_owned()).or_default();
+                *lost = lost.saturating_add(loss.ticks);
+            }
+        }
+
+        let tick_s = 1.0 / source.tables.run.rate_hz;
+        let worth = self.rate_hz().unwrap_or(0.0) / source.tables.run.rate_hz;
+        for sample in &batch.samples {
+            self.counts.offered += u64::from(sample.ticks);
+            let Some(member) = members.thread(sample.thread) else { continue };
+            let (first_us, ticks) = within(&self.view.filter, &source.tables, sample, tick_s * 1e6);
+            if ticks == 0 || !self.view.filter.has_step(sample.step) {
+                continue;
+            }
+            let stack = source.resolve(sample, &self.view, &mut self.stacks);
+            let counted =
+                stack.map(|stack| if member.root == 0 { stack } else { self.stacks.graft(member.root, stack) });
+            if let Some(stack) = counted {
+                let point = Point { at: first_us, thread: member.index, stack, ticks: f64::from(ticks) * worth };
+                self.count(point, sample.step);
+            }
+            let seen = Seen { sample, ticks, seconds: f64::from(ticks) * tick_s, counted };
+            self.analyses.each().into_iter().for_each(|analysis| analysis.sample(source, seen));
+        }
+    }
+
+    fn count(&mut self, point: Point, step: Option<u64>) {
+        if self.counts.ticks.len() <= point.stack as usize {
+            self.counts.ticks.resize(self.stacks.tree.links.len(), 0.0);
+        }
+        self.counts.ticks[point.stack as usize] += point.ticks;
+        self.threads.threads[point.thread as usize].ticks += point.ticks;
+        if self.view.timelines.by_time {
+            self.counts.by_time.push(point);
+        }
+        if self.view.timelines.by_step {
+            self.counts.by_step.push(Point { at: step.map_or(0, |step| step.saturating_add(1)), ..point });
+        }
+    }
+
+    /// Ticks are kept at the highest rate of any run, so that each stands for the same time.
+    fn start_run(&mut self, run: &Run) -> Result<Source> {
+        let source = Source::new(self.runs, run, &self.view, &mut self.meanings)?;
+        self.runs += 1;
+        let (lowest, highest) = self.rates.unwrap_or((run.rate_hz, run.rate_hz));
+        self.rates = Some((lowest.min(run.rate_hz), highest.max(run.rate_hz)));
+        if run.rate_hz > highest {
+            let factor = run.rate_hz / highest;
+            self.counts.ticks.iter_mut().for_each(|ticks| *ticks *= factor);
+            self.threads.threads.iter_mut().for_each(|thread| thread.ticks *= factor);
+            self.counts.by_time.scale(factor);
+            self.counts.by_step.scale(factor);
+        }
+        Ok(source)
+    }
+
+    /// Adds something that the reader of a report should know.
+    pub fn notice(&mut self, notice: &str) {
+        let notice = names::inert(notice);
+        if self.notices.iter().any(|known| *known == notice) {
+            return;
+        }
+        if self.notices.len() < MOST_NOTICES {
+            self.notices.push(notice.into_owned());
+        } else {
+            self.notices_left_out += 1;
+            self.notices.truncate(MOST_NOTICES);
+            self.notices.push(format!("and {} more like these", self.notices_left_out));
+        }
+    }
+
+    /// The call tree, as the view asks for it. This takes time in proportion to the number of distinct stacks.
+    pub fn calls(&self) -> Calls {
+        self.calls_with(self.view.lines)
+    }
+
+    /// The same, with frames split by line or not whatever the view says.
+    pub fn calls_with(&self, lines: bool) -> Calls {
+        let (frames, frame_of) = self.stacks.frames.shown(lines);
+        let mut rounder = Rounder::default();
+        let mut ticks: Vec<u64> = self.counts.ticks.iter().map(|&ticks| rounder.whole(ticks)).collect();
+        ticks.resize(self.stacks.tree.links.len(), 0);
+        let calls = Calls::new(frames, &self.stacks.tree.links, &ticks, |site| frame_of[site as usize]).with_totals();
+        if self.view.collapse_recursion { calls.without_recursion() } else { calls }
+    }
+
+    /// What it was asked to count and show.
+    pub fn view(&self) -> &View {
+        &self.view
+    }
+
+    /// The model and MPI analyses.
+    pub fn analyses(&self) -> &Analyses {
+        &self.analyses
+    }
+
+    /// Every thread of every run.
+    pub fn threads(&self) -> &[ThreadInfo] {
+        &self.threads.threads
+    }
+
+    /// Every process of every run.
+    pub fn processes(&self) -> &[ProcessInfo] {
+        &self.threads.processes
+    }
+
+    /// Samples by thread and time; empty unless the view asks for it.
+    pub fn by_time(&self) -> &Timeline {
+        &self.counts.by_time
+    }
+
+    /// Samples by thread and step; empty unless the view asks for it.
+    pub fn by_step(&self) -> &Timeline {
+        &self.counts.by_step
+    }
+
+    /// The ticks that count.
+    pub fn ticks(&self) -> u64 {
+        self.threads().iter().map(|thread| thread.ticks).sum::<f64>().round() as u64
+    }
+
+    /// Whether the input has any samples, counted or not, in the part that was read.
+    pub fn was_offered_samples(&self) -> bool {
+        self.counts.offered > 0
+    }
+
+    /// Ticks a second: the highest of any run. Folded text has none.
+    pub fn rate_hz(&self) -> Option<f64> {
+        self.rates.map(|(_, highest)| highest)
+    }
+
+    /// From the first moment counted to the last, in microseconds since the Unix epoch.
+    pub fn period(&self) -> Option<Range<u64>> {
+        self.counts.periods.values().cloned().reduce(|all, one| all.start.min(one.start)..all.end.max(one.end))
+    }
+
+    /// How long sampling went on. Time in which several runs did so counts once.
+    pub fn duration_s(&self) -> Option<f64> {
+        let mut periods: Vec<_> = self.counts.periods.values().collect();
+        periods.sort_by_key(|period| period.start);
+        let (mut reached, mut total_us) = (0, 0);
+        for period in periods {
+            total_us += period.end.saturating_sub(period.start.max(reached));
+            reached = reached.max(period.end);
+        }
+        self.rates.map(|_| total_us as f64 / 1e6)
+    }
+
+    /// The engines that sampled, joined by `+`.
+    pub fn engine(&self) -> Option<String> {
+        (!self.engines.is_empty()).then(|| Vec::from_iter(self.engines.iter().map(String::as_str)).join("+"))
+    }
+
+    /// Ticks that gave no sample, by cause.
+    pub fn lost(&self) -> &BTreeMap<String, u64> {
+        &self.counts.lost
+    }
+
+    /// What the reader of a report should know.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// What was profiled, in a word or two, such as `model.py`.
+    pub fn subject(&self) -> &str {
+        let busiest = self.threads().iter().rev().max_by(|one, other| one.ticks.total_cmp(&other.ticks));
+        busiest.map_or("profile", |thread| &self.processes()[thread.process as usize].program)
+    }
+
+    /// How it was sampled, such as `10.0 s at 199 Hz (bpf), 1990 samples, 0 lost`.
+    pub fn headline(&self) -> String {
+        let samples = format!("{} sample{}", self.ticks(), if self.ticks() == 1 { "" } else { "s" });
+        let (Some((lowest, highest)), Some(duration)) = (self.rates, self.duration_s()) else { return samples };
+        let rate = if lowest < highest { format!("{lowest} to {highest}") } else { highest.to_string() };
+        let engine = self.engine().map_or(String::new(), |engine| format!(" ({engine})"));
+        let weighted = if lowest < highest { format!(" when weighted to {highest} Hz") } else { String::new() };
+        let lost: Vec<_> = self.lost().iter().filter(|lost| *lost.1 > 0).collect();
+        let causes = lost.iter().map(|(cause, ticks)| format!("{cause}: {ticks}")).collect::<Vec<_>>().join(", ");
+        let causes = if lost.is_empty() { causes } else { format!(" ({causes})") };
+        let lost = lost.iter().fold(0u64, |sum, lost| sum.saturating_add(*lost.1));
+        format!("{duration:.1} s at {rate} Hz{engine}, {samples}{weighted}, {lost} lost{causes}")
+    }
+}
+
+/// The first of a sample's ticks that lies in the filter's period, and how many do.
+fn within(filter: &Filter, tables: &Tables, sample: &Sample, tick_us: f64) -> (u64, u32) {
+    let last_us = tables.unix_us(sample.time_us);
+    // How many of the ticks are at or after a time.
+    let from = |time_us: u64| match last_us.checked_sub(time_us) {
+        Some(back_us) => sample.ticks.min(((back_us as f64 / tick_us) as u32).saturating_add(1)),
+        None => 0,
+    };
+    let (started, ended) = filter.period.as_ref().map_or((sample.ticks, 0), |it| (from(it.start), from(it.end)));
+    (last_us.saturating_sub((f64::from(started.saturating_sub(1)) * tick_us) as u64), started.saturating_sub(ended))
+}
+
+/// Makes whole numbers of ticks, carrying each remainder to the next so that sums stay right.
+#[derive(Default)]
+pub struct Rounder {
+    carried: f64,
+}
+
+impl Rounder {
+    /// `ticks` as a whole number, which is 0 only for 0.
+    pub fn whole(&mut self, ticks: f64) -> u64 {
+        if ticks == 0.0 {
+            return 0;
+        }
+        let whole = (ticks + self.carried).round().max(1.0);
+        self.carried += ticks - whole;
+        whole as u64
+    }
+}

@@ -1,3 +1,15 @@
-//! The file format.
+//! The file format: a header, then checksummed chunks that each hold one [`schema::Batch`].
+//!
+//! `docs/recording-format.md` describes the bytes.
 
+mod chunk;
+mod columns;
+mod definitions;
+pub mod mpi;
+mod reader;
 pub mod schema;
+mod writer;
+
+pub use chunk::MAX_CHUNK_BYTES;
+pub use reader::{Damage, Reader, is_recording};
+pub use writer::{Existing, Writer};

@@ -49,6 +49,9 @@ pub struct Batch {
     /// Resident memory of processes, a few times a second.
     #[prost(message, repeated, tag = "14")]
     pub memory: Vec<Resident>,
+    /// Counted MPI calls.
+    #[prost(message, repeated, tag = "20")]
+    pub mpi: Vec<super::mpi::Rank>,
 }
 
 /// One attachment of the profiler.
@@ -100,6 +103,9 @@ pub struct Function {
     /// The line of a Python function's definition.
     #[prost(uint32, tag = "4")]
     pub first_line: u32,
+    /// String: a Python file's path from its outermost package on. Without it, views work from `path` alone.
+    #[prost(uint32, tag = "5")]
+    pub short_path: u32,
 }
 
 /// A function at one line, with what was read from its variables.
@@ -214,6 +220,46 @@ pub struct Sample {
     /// The model step that the thread was in, counted from 1.
     #[prost(uint64, optional, tag = "6")]
     pub step: Option<u64>,
+    /// Which of its process's model objects the thread was in; 0 for none.
+    #[prost(uint32, tag = "7")]
+    pub model: u32,
+    /// The identity of the set or the agent that the outermost loop works on; 0 for none.
+    #[prost(uint32, tag = "8")]
+    pub agent_set: u32,
+    /// How many agents that set holds.
+    #[prost(uint32, optional, tag = "9")]
+    pub set_size: Option<u32>,
+    /// The model's state, in some samples.
+    #[prost(message, optional, boxed, tag = "10")]
+    pub state: Option<Box<ModelState>>,
+}
+
+/// What was read from a model object.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct ModelState {
+    /// Its clock.
+    #[prost(double, optional, tag = "1")]
+    pub time: Option<f64>,
+    /// How many agents it has.
+    #[prost(uint64, optional, tag = "2")]
+    pub agents: Option<u64>,
+    /// How many it has ever had.
+    #[prost(uint64, optional, tag = "3")]
+    pub created: Option<u64>,
+    /// Its agents by class.
+    #[prost(message, repeated, tag = "4")]
+    pub classes: Vec<Population>,
+}
+
+/// The agents of one class.
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Population {
+    /// String: the class.
+    #[prost(uint32, tag = "1")]
+    pub class: u32,
+    /// How many.
+    #[prost(uint64, tag = "2")]
+    pub agents: u64,
 }
 
 /// Ticks that gave no sample, for one cause.

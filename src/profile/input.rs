@@ -1,0 +1,152 @@
+//! The files that a profile is read from.
+
+use std::fs::File;
+use std::io::{self, BufReader, Seek};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashSet;
+
+use super::{Feed, Profile, View};
+use crate::recording::{self, Reader};
+
+/// A recording, or folded text.
+pub struct Input {
+    path: PathBuf,
+    /// What came from a pipe, which can be read only once.
+    spooled: Option<File>,
+    is_recording: bool,
+}
+
+impl Input {
+    /// The inputs that `paths` name: files, `-` for standard input, and the `.mspy` files in and below folders.
+    /// A file that is named twice counts once.
+    pub fn find(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let mut files = Vec::new();
+        for path in paths {
+            let before = files.len();
+            match path.is_dir() {
+                true => recordings_in(path, &mut files).with_context(|| format!("cannot read {}", path.display()))?,
+                false => files.push(path.clone()),
+            }
+            ensure!(files.len() > before, "there are no recordings (*.mspy) in {}", path.display());
+        }
+        let mut seen = FxHashSet::default();
+        files.retain(|file| file.metadata().ok().is_none_or(|found| seen.insert((found.dev(), found.ino()))));
+        files.iter().map(|file| Self::new(file).with_context(|| format!("cannot read {}", file.display()))).collect()
+    }
+
+    fn new(path: &Path) -> io::Result<Self> {
+        let spool = |pipe: &mut dyn io::Read| {
+            let mut file = tempfile::tempfile()?;
+            io::copy(pipe, &mut file).map(|_| Some(file))
+        };
+        let spooled = match path.to_str() {
+            Some("-") => spool(&mut io::stdin().lock())?,
+            _ if !path.metadata()?.is_file() => spool(&mut File::open(path)?)?,
+            _ => None,
+        };
+        let mut input = Self { path: path.to_owned(), spooled, is_recording: false };
+        let file = input.open()?;
+        // A recorder that was killed at once leaves an empty file.
+        input.is_recording = recording::is_recording(&file)? || (has_extension(path) && file.metadata()?.len() == 0);
+        Ok(input)
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The file, at its start.
+    pub fn open(&self) -> io::Result<File> {
+        let mut file = self.spooled.as_ref().map_or_else(|| File::open(&self.path), File::try_clone)?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    /// A reader, unless this is folded text.
+    pub fn reader(&self) -> Result<Option<Reader>> {
+        let open = || Reader::on(self.open().with_context(|| self.cannot_read())?, &self.path);
+        self.is_recording.then(open).transpose()
+    }
+
+    /// When the recordings among `inputs` begin and end, in microseconds since the Unix epoch.
+    pub fn extent(inputs: &[Self]) -> Result<Option<Range<u64>>> {
+        let extents = inputs.iter().map(Self::own_extent).collect::<Result<Vec<_>>>()?;
+        Ok(extents.into_iter().flatten().reduce(|all, one| all.start.min(one.start)..all.end.max(one.end)))
+    }
+
+    fn own_extent(&self) -> Result<Option<Range<u64>>> {
+        self.reader()?.map_or(Ok(None), Reader::extent)
+    }
+
+    fn cannot_read(&self) -> String {
+        format!("cannot read {}", self.path.display())
+    }
+}
+
+fn has_extension(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "mspy")
+}
+
+/// Links to folders are not followed, since they can form a loop.
+fn recordings_in(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
+    let mut entries = folder.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+    entries.sort_by_key(|entry| entry.file_name());
+    for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+        if entry.file_type()?.is_dir() {
+            recordings_in(&entry.path(), found)?;
+        } else if has_extension(&entry.path()) && entry.path().is_file() {
+            found.push(entry.path());
+        }
+    }
+    Ok(())
+}
+
+impl Profile {
+    /// The sum of `inputs` under `view`.
+    pub fn read(inputs: &[Input], view: View) -> Result<Self> {
+        let mut profile = Self::new(view);
+        // Folded text comes last, since it takes the rate of the recordings.
+        for input in inputs.iter().filter(|input| input.is_recording) {
+            profile.add_recording(input)?;
+        }
+        for input in inputs.iter().filter(|input| !input.is_recording) {
+            let (path, names) = (input.path.display(), profile.view.filter.names());
+            let needs_more = names.iter().find(|name| !["--focus", "--ignore"].contains(name));
+            ensure!(needs_more.is_none(), "{path} is not a recording, which {} needs", needs_more.unwrap_or(&""));
+            if let Some(rate) = profile.rate_hz() {
+                profile.notice(&format!("{path} is folded text, which has no rate: it is taken to be {rate} Hz"));
+            }
+            let name = input.path.file_name().unwrap_or_default().to_string_lossy();
+            let text = BufReader::with_capacity(1 << 16, input.open().with_context(|| input.cannot_read())?);
+            profile
+                .add_folded(if name == "-" { "profile" } else { &name }, text)
+                .with_context(|| input.cannot_read())?;
+        }
+        Ok(profile)
+    }
+
+    fn add_recording(&mut self, input: &Input) -> Result<()> {
+        let Some(mut reader) = input.reader()? else { return Ok(()) };
+        if let Some(period) = self.view.filter.period.clone() {
+            // A sample may be stamped a little after the batch that holds it was closed.
+            const SLACK_US: u64 = 10_000_000;
+            let outside = |it: Range<u64>| it.start >= period.end || it.end.saturating_add(SLACK_US) < period.start;
+            if input.own_extent()?.is_some_and(outside) {
+                return Ok(());
+            }
+            reader.only(period);
+        }
+        let mut feed = Feed::default();
+        while let Some(batch) = reader.next_batch()? {
+            self.add(&mut feed, &batch).with_context(|| input.cannot_read())?;
+        }
+        self.end(&mut feed);
+        reader.notices().iter().for_each(|notice| self.notice(notice));
+        Ok(())
+    }
+}

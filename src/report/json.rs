@@ -1,0 +1,49 @@
+//! `json`: the tables, for programs.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::Report;
+
+#[derive(Serialize)]
+struct Document<'a> {
+    version: u32,
+    engine: Option<String>,
+    rate_hz: Option<f64>,
+    duration_s: Option<f64>,
+    samples: u64,
+    lost: &'a BTreeMap<String, u64>,
+    notices: &'a [String],
+    functions: Vec<Function<'a>>,
+    models: Vec<()>,
+    mpi: Option<()>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    #[serde(rename = "self")]
+    own: u64,
+    total: u64,
+}
+
+pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
+    let (profile, frames) = (report.profile, report.calls.by_cost());
+    let document = Document {
+        version: 1,
+        engine: profile.engine(),
+        rate_hz: profile.rate_hz(),
+        duration_s: profile.duration_s(),
+        samples: report.calls.ticks(),
+        lost: profile.lost(),
+        notices: profile.notices(),
+        functions: frames.iter().map(|it| Function { name: &it.text, own: it.own, total: it.total }).collect(),
+        models: Vec::new(),
+        mpi: None,
+    };
+    serde_json::to_writer_pretty(&mut *out, &document)?;
+    Ok(writeln!(out)?)
+}

@@ -1,0 +1,16 @@
+//! What is printed when no output is named.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::{Report, summary};
+
+/// How many functions fit on a screen below the other tables.
+const ROWS: usize = 25;
+
+pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "{}\n", report.profile.headline())?;
+    summary::table(report, report.style.limit.unwrap_or(ROWS), out)?;
+    summary::notices(report, out)
+}
