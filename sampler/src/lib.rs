@@ -1,4 +1,5 @@
 //! Takes raw stacks from live processes.
 
 pub mod memory;
+pub mod mpi;
 pub mod probe;
