@@ -73,7 +73,7 @@ impl Binary {
             if calls.is_empty() {
                 calls.push(Call::default());
             }
-            if calls[0].name.is_none() || names::is_region(&symbol.name) {
+            if calls[0].name.as_ref().is_none_or(|name| name == names::ORPHAN_REGION) {
                 calls[0].name = Some(self.name_of(&symbol));
             }
         }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use binary::Binary;
 pub use jit::JitMap;
-use search::Search;
+use search::{Search, debuginfod};
 
 /// Where debug files are looked for.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +30,19 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// debuginfod servers.
     pub debuginfod_urls: Vec<String>,
+    /// The folder in which their files are kept for next time.
+    pub debuginfod_cache: Option<PathBuf>,
+}
+
+impl Options {
+    /// Takes the servers and their cache from the variables that all debuginfod clients read.
+    pub fn from_env(debug_dirs: Vec<PathBuf>) -> Self {
+        Self {
+            debug_dirs,
+            debuginfod_urls: debuginfod::urls_from_env(),
+            debuginfod_cache: debuginfod::cache_from_env(),
+        }
+    }
 }
 
 /// The bytes of a binary.
@@ -74,8 +87,8 @@ pub enum Origin {
     MiniDebugInfo,
     /// In a separate file.
     DebugFile(PathBuf),
-    /// In a file from a debuginfod server, now at this path in the cache.
-    Debuginfod(PathBuf),
+    /// In a file from a debuginfod server, or from the cache of such files.
+    Debuginfod,
 }
 
 impl fmt::Display for Origin {
@@ -85,7 +98,7 @@ impl fmt::Display for Origin {
             Self::Exports => formatter.write_str("exported functions only"),
             Self::MiniDebugInfo => formatter.write_str("MiniDebugInfo"),
             Self::DebugFile(path) => path.display().fmt(formatter),
-            Self::Debuginfod(path) => write!(formatter, "debuginfod ({})", path.display()),
+            Self::Debuginfod => formatter.write_str("debuginfod"),
         }
     }
 }

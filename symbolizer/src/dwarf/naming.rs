@@ -23,23 +23,12 @@ pub struct Place {
 }
 
 pub fn is_fortran(language: Option<DwLang>) -> bool {
-    use gimli::constants::*;
-    matches!(
-        language,
-        Some(
-            DW_LANG_Fortran77
-                | DW_LANG_Fortran90
-                | DW_LANG_Fortran95
-                | DW_LANG_Fortran03
-                | DW_LANG_Fortran08
-                | DW_LANG_Fortran18
-        )
-    )
+    language.and_then(|language| language.static_string()).is_some_and(|name| name.starts_with("DW_LANG_Fortran"))
 }
 
 fn is_c(language: Option<DwLang>) -> bool {
-    use gimli::constants::*;
-    matches!(language, Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17 | DW_LANG_Mips_Assembler))
+    use gimli::{DW_LANG_C, DW_LANG_C11, DW_LANG_C17, DW_LANG_C89, DW_LANG_C99};
+    matches!(language, Some(DW_LANG_C | DW_LANG_C89 | DW_LANG_C99 | DW_LANG_C11 | DW_LANG_C17))
 }
 
 impl Dwarf {
@@ -64,18 +53,20 @@ impl Dwarf {
         // In C and Fortran a linkage name only adds decoration, or is an alias for the linker's use.
         let linkage = linkage.filter(|_| !is_c(language) && !is_fortran(language));
 
-        let name = if let Some(raw) = linkage.as_ref().or(plain.as_ref().filter(|name| names::is_region(name))) {
-            Some(names::readable(raw))
+        let name = if let Some(raw) = linkage {
+            Some(names::readable(&raw))
+        } else if let Some(raw) = plain.as_ref().filter(|name| names::is_region(name)) {
+            // gfortran names a region after its parent's symbol, which may be as unhelpful as `MAIN__`.
+            let parent = if is_fortran(language) { self.scope_name(place, language, steps)? } else { None };
+            let parent = parent.filter(|parent| !names::is_readable_region(parent));
+            Some(parent.map_or_else(|| names::readable(raw), |parent| names::region_in(&parent, raw)))
         } else if let Some(link) = entry.attr_value(DECLARED_BY) {
             let Some(declaration) = self.follow(place, link)? else { return Ok(None) };
             return self.name_within(&declaration, language, steps);
         } else if is_c(language) {
             plain
         } else if let Some(own) = plain.or_else(|| unnamed(entry.tag()).map(str::to_owned)) {
-            let outer = match unit.scope_of(place.entry)? {
-                Some(entry) => self.name_within(&Place { entry, ..place.clone() }, language, steps)?,
-                None => None,
-            };
+            let outer = self.scope_name(place, language, steps)?;
             Some(outer.map_or_else(|| own.clone(), |outer| format!("{outer}::{own}")))
         } else {
             None
@@ -83,6 +74,11 @@ impl Dwarf {
         let name = name.map(names::shortened);
         unit.names.borrow_mut().insert(place.entry, name.clone());
         Ok(name)
+    }
+
+    fn scope_name(&mut self, place: &Place, language: Option<DwLang>, steps: &mut u32) -> Result<Option<String>> {
+        let Some(entry) = place.unit.full().scope_of(place.entry)? else { return Ok(None) };
+        self.name_within(&Place { entry, ..place.clone() }, language, steps)
     }
 
     fn follow(&mut self, from: &Place, link: AttributeValue<Reader>) -> Result<Option<Place>> {

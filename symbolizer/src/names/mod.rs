@@ -50,10 +50,15 @@ pub fn readable(raw: &str) -> String {
     let raw = without_version(raw);
     let name = match region(raw) {
         Some(("", _)) => ORPHAN_REGION.to_owned(),
-        Some((parent, number)) => format!("{} [{ORPHAN_REGION}{number}]", function(parent)),
+        Some((parent, _)) => region_in(&function(parent), raw),
         None => function(raw),
     };
     shortened(name)
+}
+
+/// The readable name of the region `raw`, given that of the function it is in.
+pub fn region_in(parent: &str, raw: &str) -> String {
+    format!("{parent} [{ORPHAN_REGION}{}]", region(raw).unwrap_or_default().1)
 }
 
 pub fn shortened(mut name: String) -> String {
@@ -136,3 +141,6 @@ pub fn obscurity(raw: &str, local: bool) -> impl Ord + use<> {
 pub fn is_retired(raw: &str) -> bool {
     raw.contains('@') && !raw.contains("@@")
 }
+
+#[cfg(test)]
+mod tests;

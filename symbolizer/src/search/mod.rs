@@ -1,5 +1,6 @@
 //! Finding a binary's debug files. None is believed until it is known to come from the same build.
 
+pub mod debuginfod;
 mod root;
 
 use std::fs::File;
@@ -154,8 +155,9 @@ impl Search {
         places.into_iter().filter_map(|place| self.open(place)).map(|found| found.elf)
     }
 
-    fn download(&self, _id: &[u8]) -> Option<Found> {
-        None
+    fn download(&self, id: &[u8]) -> Option<Found> {
+        let (elf, cached) = debuginfod::fetch(&self.options, id, &self.warning)?;
+        Some(Found { elf, origin: Origin::Debuginfod, location: Location::ours(cached.unwrap_or_default()) })
     }
 }
 
