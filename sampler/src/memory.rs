@@ -49,11 +49,18 @@ pub struct Live {
     pub tid: i32,
 }
 
+impl Live {
+    /// As [`Memory::read`], with the cause of a failure.
+    pub fn try_read(&self, address: u64, buffer: &mut [u8]) -> nix::Result<()> {
+        let remote = RemoteIoVec { base: address as usize, len: buffer.len() };
+        let read = process_vm_readv(Pid::from_raw(self.tid), &mut [IoSliceMut::new(buffer)], &[remote])?;
+        if read == remote.len { Ok(()) } else { Err(nix::errno::Errno::EFAULT) }
+    }
+}
+
 impl Memory for Live {
     fn read(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let remote = RemoteIoVec { base: address as usize, len: buffer.len() };
-        let read = process_vm_readv(Pid::from_raw(self.tid), &mut [IoSliceMut::new(buffer)], &[remote]).ok()?;
-        (read == remote.len).then_some(())
+        self.try_read(address, buffer).ok()
     }
 }
 

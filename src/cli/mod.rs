@@ -3,6 +3,7 @@
 mod diff;
 mod record;
 mod report;
+pub mod sampling;
 mod top;
 pub mod view;
 
@@ -32,6 +33,7 @@ enum Command {
 
 /// Runs the command that the arguments name. A [`clap::Error`] from a command is a bad command line.
 pub fn main() -> ExitCode {
+    sampler::prepare_process();
     let result = match Cli::parse().command {
         Command::Record(args) => record::run(args),
         Command::Top(args) => top::run(args),
@@ -41,7 +43,7 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
         Ok(usage) => usage.exit(),
         Err(error) => {
-            eprintln!("error: {error:#}");
+            crate::report::outputs::say(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     })

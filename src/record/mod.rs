@@ -1,1 +1,127 @@
-//! From a live target to batches of a recording.
+//! From a live target to batches of a recording: the one pipeline behind every command that samples.
+
+pub mod intern;
+pub mod launch;
+pub mod names;
+pub mod recorder;
+pub mod signals;
+
+use std::time::Instant;
+
+use crossbeam_channel::RecvTimeoutError;
+use names::Names;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use recorder::{Recorder, describe_run};
+use sampler::{Activity, Config, Control, Event, Sampler};
+
+use crate::recording::schema::Batch;
+
+/// How to sample, and how to name what is sampled.
+#[derive(Clone)]
+pub struct Options {
+    /// How to sample.
+    pub sampling: Config,
+    /// Where debug files are looked for.
+    pub symbols: symbolizer::Options,
+    /// The texts of the user's rule files.
+    pub rules: Vec<String>,
+}
+
+/// How sampling has gone so far.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// For how long.
+    pub elapsed_ns: u64,
+    /// Ticks of threads that ran, or had run last.
+    pub samples: u64,
+    /// Ticks that gave no sample.
+    pub lost: u64,
+    /// The rate that was asked for.
+    pub rate_hz: f64,
+}
+
+impl Progress {
+    /// The rate at which ticks gave samples, once there have been any.
+    pub fn achieved_hz(&self) -> Option<f64> {
+        (self.samples + self.lost > 0).then(|| self.rate_hz * self.samples as f64 / (self.samples + self.lost) as f64)
+    }
+}
+
+/// A run that is being recorded. Dropping it stops sampling.
+pub struct Live {
+    /// The sampler.
+    pub sampler: Sampler,
+    /// The run's tables.
+    pub recorder: Recorder,
+    /// The symbolizers.
+    pub names: Names,
+    /// How it has gone.
+    pub progress: Progress,
+    /// Messages for the user that are no part of the recording, for the caller to take.
+    pub messages: Vec<String>,
+    ended: bool,
+}
+
+/// Lets us open as many files as we may: each thread that is followed takes a few. A command that is launched
+/// afterwards would inherit this.
+pub fn raise_file_limit() {
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
+}
+
+impl Live {
+    /// Starts to sample `pids`.
+    pub fn start(options: Options, pids: &[i32]) -> Result<Self, sampler::Error> {
+        raise_file_limit();
+        let rate_hz = options.sampling.rate_hz;
+        let sampler = Sampler::start(options.sampling, pids)?;
+        Ok(Self {
+            recorder: Recorder::new(describe_run(sampler.started, rate_hz, options.rules), 0),
+            sampler,
+            names: Names::new(options.symbols),
+            progress: Progress { rate_hz, ..Progress::default() },
+            messages: Vec::new(),
+            ended: false,
+        })
+    }
+
+    /// Stops or pauses sampling, from any thread.
+    pub fn control(&self) -> &Control {
+        &self.sampler.control
+    }
+
+    /// Names and interns samples as they come, until `deadline`. `false` once sampling has ended.
+    pub fn gather(&mut self, deadline: Instant) -> bool {
+        while !self.ended {
+            match self.sampler.batches.recv_deadline(deadline) {
+                Ok(batch) => self.add(&batch),
+                Err(error) => self.ended = error == RecvTimeoutError::Disconnected,
+            }
+            if Instant::now() >= deadline {
+                break;
+            }
+        }
+        !self.ended
+    }
+
+    fn add(&mut self, batch: &sampler::Batch) {
+        self.progress.elapsed_ns = batch.elapsed_ns;
+        for event in &batch.events {
+            match event {
+                Event::Sample(sample) if sample.activity != Activity::Asleep => {
+                    self.progress.samples += u64::from(sample.ticks);
+                }
+                Event::Lost(_, ticks) => self.progress.lost += ticks,
+                Event::Fallback(message) => self.messages.push(message.clone()),
+                _ => {}
+            }
+            self.recorder.add(event, batch.elapsed_ns, &mut self.names);
+        }
+    }
+
+    /// What has been gathered since the last call. It is marked as the last once sampling has ended.
+    pub fn take(&mut self) -> Batch {
+        self.recorder.take(self.progress.elapsed_ns, self.ended)
+    }
+}

@@ -1,0 +1,28 @@
+//! Everything that depends on the processor: registers, system-call numbers and a little instruction decoding.
+
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+#[cfg(target_arch = "x86_64")]
+pub use x86_64::*;
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("modelly-spy runs on Linux on x86-64");
+
+/// A thread's registers by DWARF number. A sleeping thread shows only two of them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registers(pub [Option<u64>; REGISTERS]);
+
+impl Registers {
+    /// The registers of a thread of which only these two are known.
+    pub fn from_sp_and_pc(sp: u64, pc: u64) -> Self {
+        let mut registers = Self::default();
+        registers.0[SP] = Some(sp);
+        registers.0[PC] = Some(pc);
+        registers
+    }
+
+    /// The stack pointer.
+    pub fn sp(&self) -> u64 {
+        self.0[SP].unwrap_or(0)
+    }
+}

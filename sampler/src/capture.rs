@@ -1,0 +1,52 @@
+//! Fills a snapshot from a thread that is holding still: stopped by us, or asleep.
+//!
+//! A stopped thread loses all the time that this takes, so the usual case is two system calls: one for what the last
+//! snapshot predicts, and one for what that points to.
+
+use crate::arch::Registers;
+use crate::memory::Memory;
+use crate::snapshot::{ReadThrough, Snapshot, span};
+use crate::space::{Lookup, Registry};
+use crate::tree::{Program, Thread};
+use crate::unwind::unwind;
+
+/// A larger stack may be mostly arrays. It is unwound on the spot, which copies only the parts that link frames.
+const MOST_PLAIN_STACK_BYTES: u64 = 256 << 10;
+/// A leaf function may keep values this far below the stack pointer.
+const RED_ZONE: u64 = 128;
+
+/// Copies the stacks and watches of `thread`.
+pub fn capture(
+    program: &mut Program,
+    thread: &mut Thread,
+    registry: &mut Registry,
+    time: u64,
+    registers: Registers,
+) -> Snapshot {
+    let (mut snapshot, tid, plan, sp) = (Snapshot::new(time, registers), thread.info.tid, &thread.plan, registers.sp());
+    let stack_end = plan.stack_end.filter(|end| end.wrapping_sub(sp) <= MOST_PLAIN_STACK_BYTES);
+
+    let mut ranges = Vec::with_capacity(32);
+    ranges.extend(stack_end.map(|end| sp.saturating_sub(RED_ZONE)..end));
+    ranges.extend(plan.watches.iter().map(|watch| span(watch.address, watch.length.into())));
+    if let Some(state) = &plan.python {
+        ranges.push(span(state.address, state.layout.thread_size()));
+        ranges.extend_from_slice(&thread.frame_pages);
+    }
+    snapshot.fetch(tid, &mut ranges);
+
+    if stack_end.is_none() {
+        let live = crate::memory::Live { tid };
+        let mut modules = Lookup { space: &mut program.space, registry, live: Some(live), time, round: time };
+        unwind(&registers, &ReadThrough::new(tid, &mut snapshot, 32 << 10), &live, &mut modules, &mut Vec::new());
+    }
+
+    let followed =
+        plan.watches.iter().filter_map(|watch| Some(span(snapshot.u64(watch.address)?, watch.follow.into())));
+    ranges.extend(followed);
+    match (&plan.python, &mut program.python) {
+        (Some(state), Some(python)) => python.copy(state, tid, &mut snapshot, &mut ranges, &mut thread.frame_pages),
+        _ => snapshot.fetch(tid, &mut ranges),
+    }
+    snapshot
+}

@@ -1,0 +1,129 @@
+//! Turns the snapshots of one process into samples, after the threads have gone on.
+
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::event::{Activity, Frame, Loss, Stack};
+use crate::join;
+use crate::memory::Memory;
+use crate::outbox::Outbox;
+use crate::python::Ending;
+use crate::snapshot::Snapshot;
+use crate::space::{Lookup, Registry};
+use crate::tree::{Fate, Moment, Process, Program, Taken, Thread};
+use crate::unwind::{self, End, unwind};
+
+/// How much stack to go on copying above a frame whose caller cannot be found.
+const BEYOND_A_GAP: u64 = 32 << 10;
+
+/// One round of decoding. Every snapshot in it was taken before it began.
+pub struct Round<'a> {
+    /// The last tick. Its time also tells this round from others.
+    pub moment: Moment,
+    /// The binaries of all processes.
+    pub registry: &'a mut Registry,
+    /// Where samples go.
+    pub outbox: &'a mut Outbox,
+    /// Room for one stack's native frames.
+    pub native: &'a mut Vec<unwind::Frame>,
+}
+
+impl Round<'_> {
+    /// Decodes all that has been taken from `process`.
+    pub fn process(&mut self, process: &mut Process, fate: Fate) {
+        let mut has_jit = false;
+        for thread in process.threads.values_mut().filter(|thread| !thread.taken.is_empty()) {
+            let mut taken = std::mem::take(&mut thread.taken);
+            taken.sort_by_key(Taken::time);
+            for entry in taken {
+                let (time, ticks) = (entry.time(), entry.ticks());
+                let mut decode = |snapshot| match fate {
+                    // It cannot be told which program a snapshot is of.
+                    Fate::Replaced => Err(Loss::Exec),
+                    _ => self.snapshot(&mut process.program, thread, &snapshot, fate).map(Arc::new),
+                };
+                let (stack, activity) = match entry {
+                    Taken::Running(snapshot, _) => (decode(snapshot), Activity::Running),
+                    Taken::FellAsleep(snapshot) => {
+                        thread.sleeping_stack = decode(snapshot);
+                        if matches!(thread.sleeping_stack, Err(Loss::UnknownThread)) {
+                            thread.forget_sleep(self.moment);
+                        }
+                        (thread.sleeping_stack.clone(), Activity::Asleep)
+                    }
+                    Taken::Slept(.., activity) => (thread.sleeping_stack.clone(), activity),
+                };
+                match stack {
+                    Ok(stack) => {
+                        has_jit |= stack.frames.iter().any(|frame| matches!(frame, Frame::Jit(_)));
+                        self.outbox.sample(&thread.info, time, ticks, activity, &stack);
+                    }
+                    Err(loss) => {
+                        process.wants_thread_states |= loss == Loss::UnknownThread;
+                        self.outbox.lose(loss, ticks.into());
+                    }
+                }
+            }
+        }
+        if has_jit {
+            process.find_jit_map();
+        }
+    }
+
+    fn snapshot(
+        &mut self,
+        program: &mut Program,
+        thread: &mut Thread,
+        snapshot: &Snapshot,
+        fate: Fate,
+    ) -> Result<Stack, Loss> {
+        let (live, round) = ((fate == Fate::Same).then_some(program.live), self.moment.time);
+        let mut modules =
+            Lookup { space: &mut program.space, registry: self.registry, live, time: snapshot.time, round };
+        let end = unwind(&snapshot.registers, snapshot, &program.live, &mut modules, self.native);
+        program.find_python(self.outbox);
+
+        let reading = program.python.as_mut().zip(thread.plan.python.as_ref()).and_then(|(python, state)| {
+            python.read(state, snapshot, live.as_ref().map(|live| live as &dyn Memory), round)
+        });
+        let depth = learn_depth(thread, snapshot, self.native, end);
+        let cheapest = if program.python.is_some() { Engine::Bpf } else { Engine::Perf };
+        if !cheapest.reaches(depth, reading.as_ref().map_or(0, |reading| reading.frames.len())) {
+            thread.demotion.renew(snapshot.time);
+        }
+
+        match (&program.python, reading) {
+            (_, Some(reading)) if reading.ending == Ending::Torn => Err(Loss::Torn),
+            (Some(python), Some(reading)) if reading.frames.iter().any(|frame| frame.call.is_some()) => {
+                let frames = join::join(self.native, reading.frames, reading.ending, python);
+                Ok(Stack { frames, gil: reading.gil, gc: reading.gc })
+            }
+            // An eval loop that is the innermost frame may be just starting or ending, with no frame linked.
+            (Some(python), reading)
+                if self.native.iter().skip(reading.is_some().into()).any(|frame| join::runs_python(frame, python))
+                    && reading.as_ref().is_none_or(|reading| reading.frames.is_empty()) =>
+            {
+                Err(Loss::UnknownThread)
+            }
+            (_, reading) => {
+                let (gil, gc) = reading.map_or((false, false), |reading| (reading.gil, reading.gc));
+                Ok(Stack { frames: join::native_only(self.native), gil, gc })
+            }
+        }
+    }
+}
+
+/// Notes how much of the thread's stack is worth copying, and gives how much that was this time.
+fn learn_depth(thread: &mut Thread, snapshot: &Snapshot, native: &[unwind::Frame], end: End) -> u64 {
+    let sp = snapshot.registers.sp();
+    let reached = native.last().map_or(sp, |frame| frame.top);
+    let known = thread.plan.stack_end.filter(|end| *end > reached);
+    let (stack_end, depth) = match end {
+        End::Root => (Some(reached.saturating_add(16)), reached.saturating_sub(sp)),
+        End::Lost => (known.or(Some(reached.saturating_add(BEYOND_A_GAP))), reached.saturating_sub(sp)),
+        End::OutOfMemory => (None, snapshot.extent(sp) + 4096),
+    };
+    thread.plan.stack_end = stack_end;
+    thread.deepest = thread.deepest.max(Some(depth));
+    depth
+}

@@ -1,0 +1,103 @@
+//! Follows a thread's chain of interpreter frames.
+//!
+//! A tick can fall between any two instructions, also between those that link or unlink a frame. A chain is
+//! therefore believed only if it ends the way that every true one does: in a call from C.
+
+use super::Layout;
+use crate::memory::Memory;
+use crate::unwind::MOST_FRAMES;
+
+const OWNED_BY_GENERATOR: u8 = 1;
+/// This and the values above it mark the frames that stand for a call from C.
+pub const OWNED_BY_C: u8 = 3;
+
+/// One frame as it is in memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// Its address.
+    pub address: u64,
+    /// The address of its local variables.
+    pub locals: u64,
+    /// The address of its code object.
+    pub code: u64,
+    /// The address of the instruction that it is at.
+    pub instruction: u64,
+    /// Which of the code's copies that instruction is in.
+    pub bytecode_copy: u32,
+    /// The object in its first local variable, or 0.
+    pub argument: u64,
+    /// Whether it runs Python code.
+    pub is_call: bool,
+    /// Whether it belongs to a generator or a coroutine.
+    pub in_generator: bool,
+    /// If C called it, or it stands for such a call: an address in that C frame.
+    pub anchor: Option<u64>,
+}
+
+/// How a chain ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// At the thread's first frame.
+    Root,
+    /// Early: it goes on beyond the memory given, or the limit on depth.
+    Cut,
+    /// In a way that shows it was being changed.
+    Torn,
+}
+
+/// The object that a reference on the interpreter's stack points to, or 0. From 3.14 its low bits are tags.
+pub fn untag(reference: u64) -> u64 {
+    if reference & 2 == 0 { reference & !1 } else { 0 }
+}
+
+/// Fills `links`, innermost first, for the thread state at `state`.
+pub fn walk(layout: &Layout, state: u64, memory: &dyn Memory, links: &mut Vec<Link>) -> Ending {
+    links.clear();
+    let field = |address: u64, offset: u64| memory.u64(address.wrapping_add(offset));
+    let Some(top) = field(state, layout.thread_frame) else { return Ending::Torn };
+    let (mut cframe, innermost) = match layout.cframe_frame {
+        Some(offset) => (Some(top), field(top, offset)),
+        None => (None, Some(top)),
+    };
+    let Some(mut address) = innermost else { return Ending::Torn };
+    while address != 0 {
+        let Some((mut link, previous)) = read(layout, address, memory).filter(|_| links.len() < MOST_FRAMES) else {
+            // Stale pointers are only ever found in the first few frames.
+            return if links.len() < 3 { Ending::Torn } else { Ending::Cut };
+        };
+        if let Some(offset) = layout.cframe_frame.filter(|_| link.anchor.is_some()) {
+            if layout.frame_is_entry.is_some() {
+                link.anchor = Some(cframe.unwrap_or(u64::MAX));
+            }
+            // The C frames have a chain of their own, which must tell the same story.
+            cframe = cframe.and_then(|cframe| field(cframe, layout.cframe_previous));
+            if cframe.and_then(|cframe| field(cframe, offset)).is_some_and(|caller| caller != previous) {
+                return Ending::Torn;
+            }
+        }
+        links.push(link);
+        address = previous;
+    }
+    if links.last().is_none_or(|link| link.anchor.is_some()) { Ending::Root } else { Ending::Torn }
+}
+
+fn read(layout: &Layout, address: u64, memory: &dyn Memory) -> Option<(Link, u64)> {
+    let mut buffer = [0; 272];
+    let bytes = buffer.get_mut(..layout.frame_size(1) as usize)?;
+    memory.read(address, bytes)?;
+    let word = |offset: u64| Some(u64::from_ne_bytes(*bytes.get(offset as usize..)?.first_chunk()?));
+    let owner = *bytes.get(layout.frame_owner as usize)?;
+    let is_entry = layout.frame_is_entry.map_or(owner >= OWNED_BY_C, |offset| bytes[offset as usize] != 0);
+    let link = Link {
+        address,
+        locals: address.checked_add(layout.frame_locals)?,
+        code: untag(word(layout.frame_code)?),
+        instruction: word(layout.frame_instruction)?,
+        bytecode_copy: layout.frame_bytecode_copy.and_then(word).unwrap_or(0) as u32,
+        argument: untag(word(layout.frame_locals)?),
+        is_call: owner < OWNED_BY_C,
+        in_generator: owner == OWNED_BY_GENERATOR,
+        anchor: is_entry.then_some(address),
+    };
+    Some((link, word(layout.frame_previous)?))
+}

@@ -1,0 +1,89 @@
+//! Signals that end or suspend a recording without costing it, or leaving a target stopped.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use crossbeam_channel::{Receiver, unbounded};
+use nix::sys::signal::{SigSet, Signal, raise};
+use nix::sys::signalfd::SignalFd;
+use sampler::Control;
+
+/// A signal that asks us to end.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    /// Which.
+    pub signal: Signal,
+    /// Whether the terminal sent it, and so sent it to a launched command as well.
+    pub from_terminal: bool,
+    /// When it came.
+    pub at: Instant,
+}
+
+/// Takes signals on a thread of its own. They are blocked and not handled, so that a launched command inherits
+/// whatever we were told to ignore.
+pub struct Signals {
+    /// Each signal that asks us to end.
+    pub endings: Receiver<Ending>,
+    control: Arc<OnceLock<Control>>,
+}
+
+fn is_ignored(signal: Signal) -> bool {
+    let status = procfs::process::Process::myself().and_then(|own| own.status());
+    status.is_ok_and(|status| status.sigign >> (signal as u32 - 1) & 1 != 0)
+}
+
+impl Signals {
+    /// Starts to take them. To be called before any other thread is started.
+    pub fn take() -> Result<Self> {
+        use Signal::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ};
+        // `nohup` means what it says. A shell's background jobs ignore INT too, but `kill -INT` is meant for us.
+        let optional = [SIGHUP, SIGTSTP].into_iter().filter(|signal| !is_ignored(*signal));
+        let taken: SigSet = [SIGINT, SIGTERM].into_iter().chain(optional).collect();
+        // Writes then fail or succeed instead, and a scheduler's warning to a whole job is left to the job.
+        (taken | SIGTTOU | SIGXFSZ | SIGUSR1 | SIGUSR2).thread_block()?;
+        let (source, (sender, endings)) =
+            (SignalFd::with_flags(&taken, nix::sys::signalfd::SfdFlags::SFD_CLOEXEC)?, unbounded());
+        let control = Arc::new(OnceLock::<Control>::new());
+        let sampler = control.clone();
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            let suspend = || raise(Signal::SIGSTOP).unwrap_or(());
+            loop {
+                let Ok(Some(info)) = source.read_signal() else { continue };
+                match (Signal::try_from(info.ssi_signo as i32), sampler.get()) {
+                    (Ok(SIGTSTP), Some(sampler)) => sampler.paused(suspend),
+                    (Ok(SIGTSTP), None) => suspend(),
+                    (Ok(signal), _) => {
+                        let _ = sender.send(Ending {
+                            signal,
+                            from_terminal: info.ssi_code == libc::SI_KERNEL,
+                            at: Instant::now(),
+                        });
+                        sampler.get().iter().for_each(|sampler| sampler.stop());
+                    }
+                    (Err(_), _) => {}
+                }
+            }
+        })?;
+        Ok(Self { endings, control })
+    }
+
+    /// Has signals stop and pause this sampler, also one that has already come.
+    pub fn steer(&self, control: &Control) {
+        self.control.get_or_init(|| control.clone());
+        if !self.endings.is_empty() {
+            control.stop();
+        }
+    }
+}
+
+impl Ending {
+    /// How long to go on waiting for the launched command `pid`. One that has had the signal too, or that handles a
+    /// scheduler's TERM, may be saving its state, and a launcher ends the whole job when we exit.
+    pub fn patience(&self, pid: u32) -> Option<Duration> {
+        let status = procfs::process::Process::new(pid as i32).and_then(|command| command.status());
+        let handles = status.is_ok_and(|status| status.sigcgt >> (self.signal as u32 - 1) & 1 != 0);
+        let may_be_saving = self.from_terminal || (handles && self.signal == Signal::SIGTERM);
+        (!may_be_saving).then_some(Duration::from_secs(2))
+    }
+}
