@@ -3,8 +3,6 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
 use crate::dwarf::{Call, Dwarf};
 use crate::elf::symtab::{Symbol, SymbolTable};
 use crate::elf::{Elf, plt};
@@ -14,12 +12,11 @@ use crate::{Coverage, Frame, Image, Origin, names};
 
 pub struct Binary {
     elf: Elf,
-    debug_file: Option<Elf>,
+    debug_files: Vec<Elf>,
     symbols: SymbolTable,
     dwarf: Option<Dwarf>,
     search: Rc<Search>,
-    /// Readable names of symbols, by their start.
-    readable: FxHashMap<u64, String>,
+    memo: names::Memo,
     pub coverage: Coverage,
 }
 
@@ -41,34 +38,45 @@ impl Binary {
             mini.and_then(|mini| warning.check(symbols.add(&mini))).map_or(Origin::Exports, |()| Origin::MiniDebugInfo)
         };
 
-        let (dwarf, dwarf_origin) = (files().find(|(elf, _)| elf.has_dwarf()))
-            .and_then(|(elf, origin)| {
-                let supplement = search.supplement(elf, found.as_ref());
-                Some((warning.check(Dwarf::new(elf, supplement.as_ref(), search.clone()))?, origin.clone()))
-            })
-            .unzip();
+        let with_dwarf = files().find(|(elf, _)| elf.has_dwarf());
+        let supplement = with_dwarf.and_then(|(elf, _)| search.supplement(elf, found.as_ref()));
+        let dwarf = with_dwarf.and_then(|(elf, _)| warning.check(Dwarf::new(elf, supplement.as_ref(), search.clone())));
 
         let coverage = Coverage {
             build_id: elf.build_id.as_deref().map(search::hex),
             functions: symbols.len(),
             symbols: (symbols.len() > 0).then_some(symbols_origin),
-            dwarf: dwarf_origin,
+            dwarf: with_dwarf.filter(|_| dwarf.is_some()).map(|(_, origin)| origin.clone()),
         };
-        let debug_file = found.map(|found| found.elf);
-        Ok(Self { elf, debug_file, symbols, dwarf, search, readable: FxHashMap::default(), coverage })
+        let debug_files = found.map(|found| found.elf).into_iter().chain(supplement).collect();
+        Ok(Self { elf, debug_files, symbols, dwarf, search, memo: names::Memo::default(), coverage })
     }
 
     /// Whether the files still hold what was opened. Otherwise they would give another build's names.
-    pub fn is_intact(&mut self) -> bool {
-        self.elf.is_intact() && self.debug_file.as_mut().is_none_or(Elf::is_intact)
+    pub fn is_intact(&self) -> bool {
+        self.elf.is_intact() && self.debug_files.iter().all(Elf::is_intact)
+    }
+
+    fn stub(&self, address: u64) -> Option<String> {
+        let callee = self.search.warning.check(plt::callee(&self.elf, &self.symbols, address))??;
+        Some(format!("{}@plt", names::readable(&callee)))
+    }
+
+    pub fn name(&mut self, address: u64) -> Option<String> {
+        self.stub(address).or_else(|| {
+            let symbol = self.search.warning.check(self.symbols.find(address))??;
+            Some(self.memo.readable(&symbol.name))
+        })
     }
 
     pub fn resolve(&mut self, address: u64) -> Vec<Frame> {
-        if let Some(callee) = self.search.warning.check(plt::callee(&self.elf, &self.symbols, address)).flatten() {
-            return vec![Frame { name: format!("{}@plt", names::readable(&callee)), file: None, line: None }];
+        if let Some(name) = self.stub(address) {
+            return vec![Frame { name, file: None, line: None }];
         }
         let symbol = self.search.warning.check(self.symbols.find(address)).flatten();
-        let mut calls = self.calls(address, symbol.is_some());
+        // Of functions that were merged, take the one that the DWARF's lines belong to.
+        let is_settled = symbol.as_ref().is_some_and(|symbol| !(symbol.shared && names::is_mangled(&symbol.name)));
+        let mut calls = self.calls(address, is_settled);
         if let Some(symbol) = symbol {
             if calls.is_empty() {
                 calls.push(Call::default());
@@ -100,21 +108,17 @@ impl Binary {
     }
 
     fn name_of(&mut self, symbol: &Symbol) -> String {
-        if let Some(name) = self.readable.get(&symbol.start) {
-            return name.clone();
+        let name = self.memo.readable(&symbol.name);
+        if name != names::ORPHAN_REGION {
+            return name;
         }
-        let mut name = names::readable(&symbol.name);
-        // Before version 17, clang gives every region the same name. Their places tell them apart.
-        if name == names::ORPHAN_REGION {
-            name = match self.calls(symbol.start, true).first() {
-                Some(Call { file: Some(file), line: Some(line), .. }) => {
-                    format!("{name} at {}:{line}", Path::new(file).file_name().unwrap_or_default().display())
-                }
-                _ => format!("{name} at {:#x}", symbol.start),
-            };
+        // Older versions of clang give every region the same name. Their places tell them apart.
+        match self.calls(symbol.start, true).first() {
+            Some(Call { file: Some(file), line: Some(line), .. }) => {
+                format!("{name} at {}:{line}", Path::new(file).file_name().unwrap_or_default().display())
+            }
+            _ => format!("{name} at {:#x}", symbol.start),
         }
-        self.readable.insert(symbol.start, name.clone());
-        name
     }
 
     pub fn address_of(&self, wanted: &str) -> Option<u64> {

@@ -146,6 +146,11 @@ impl Symbols {
         self.ask(|binary| binary.resolve(address)).unwrap_or_default()
     }
 
+    /// The readable name of the symbol that covers a virtual address. Unlike [`Self::resolve`], this reads no DWARF.
+    pub fn name(&mut self, address: u64) -> Option<String> {
+        self.ask(|binary| binary.name(address)).flatten()
+    }
+
     /// The virtual address where a function starts, by its symbol or its readable name. Static functions count.
     ///
     /// Of several with one readable name, the function itself comes before its clones, an exported one before a

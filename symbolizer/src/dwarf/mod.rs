@@ -4,15 +4,18 @@ mod abbrev;
 mod cache;
 mod index;
 mod naming;
+mod scopes;
 mod split;
 mod unit;
 
 use std::rc::Rc;
 
+use gimli::{Reader as _, Section as _};
 use rustc_hash::FxHashSet;
 
 use crate::elf::{Elf, Reader};
 use crate::error::Result;
+use crate::names::Memo;
 use crate::search::Search;
 use cache::Cache;
 use index::{AddressIndex, UnitStarts};
@@ -72,6 +75,7 @@ pub struct Dwarf {
     starts: [UnitStarts; 2],
     split: SplitUnits,
     cache: Cache,
+    memo: Memo,
     /// Units that are not tried again.
     damaged: FxHashSet<UnitId>,
 }
@@ -82,8 +86,9 @@ impl Dwarf {
         if let Some(supplement) = supplement {
             sections.set_sup(load(supplement)?);
         }
-        let (addresses, starts, split, cache, damaged) = Default::default();
-        Ok(Self { sections, search, addresses, starts, split, cache, damaged })
+        let cache = Cache::new(sections.debug_info.reader().len());
+        let (addresses, starts, split, memo, damaged) = Default::default();
+        Ok(Self { sections, search, addresses, starts, split, cache, memo, damaged })
     }
 
     /// The functions at `address`, outermost first. If the caller has a symbol for the outermost, that one is named

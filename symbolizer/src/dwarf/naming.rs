@@ -54,7 +54,7 @@ impl Dwarf {
         let linkage = linkage.filter(|_| !is_c(language) && !is_fortran(language));
 
         let name = if let Some(raw) = linkage {
-            Some(names::readable(&raw))
+            Some(self.memo.readable(&raw))
         } else if let Some(raw) = plain.as_ref().filter(|name| names::is_region(name)) {
             // gfortran names a region after its parent's symbol, which may be as unhelpful as `MAIN__`.
             let parent = if is_fortran(language) { self.scope_name(place, language, steps)? } else { None };
@@ -67,7 +67,8 @@ impl Dwarf {
             plain
         } else if let Some(own) = plain.or_else(|| unnamed(entry.tag()).map(str::to_owned)) {
             let outer = self.scope_name(place, language, steps)?;
-            Some(outer.map_or_else(|| own.clone(), |outer| format!("{outer}::{own}")))
+            let name = outer.map_or_else(|| own.clone(), |outer| format!("{outer}::{own}"));
+            Some(names::concise(name.replace("{unnamed type}::operator()", "{lambda}::operator()")))
         } else {
             None
         };

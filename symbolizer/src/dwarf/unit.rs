@@ -1,26 +1,17 @@
 //! One unit: its entries, and addr2line's view of it.
 
 use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use addr2line::{Context, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, DebugInfoOffset, DwLang, Reader as _, Section as _, UnitOffset};
 use rustc_hash::FxHashMap;
 
+use super::scopes::Scopes;
 use super::{Sections, abbrev};
-use crate::elf::Reader;
+use crate::elf::{Elf, Reader};
 use crate::error::{Error, Result};
-
-/// addr2line recurses into nested entries, so deeper nesting could overflow the stack.
-const MAX_DEPTH: isize = 1000;
-
-/// An entry whose name is part of the names within it.
-struct Scope {
-    start: usize,
-    end: usize,
-    /// An index into the same list.
-    parent: Option<u32>,
-}
 
 /// A function, inlined or not, at an address.
 pub struct Hit {
@@ -29,17 +20,23 @@ pub struct Hit {
     pub line: Option<u32>,
 }
 
+/// The other half of a unit, and the file that it is in.
+pub struct Split {
+    pub unit: Unit,
+    pub file: Rc<Elf>,
+}
+
 pub struct Unit {
     /// The file's sections, with `.debug_info` cut down to this unit.
     sections: Arc<Sections>,
     pub parsed: gimli::Unit<Reader>,
-    /// The unit that has the entries, when this one is the skeleton of split DWARF.
-    pub split: Option<Box<Unit>>,
+    /// Where the entries are, when this unit is the skeleton of split DWARF.
+    pub split: Option<Box<Split>>,
     pub language: Option<DwLang>,
     /// Readable names already worked out, by entry.
     pub names: RefCell<FxHashMap<UnitOffset, Option<String>>>,
     line_program_size: usize,
-    scopes: OnceCell<Result<Vec<Scope>>>,
+    scopes: OnceCell<Result<Scopes>>,
     context: OnceCell<Result<Context<Reader>>>,
 }
 
@@ -75,7 +72,7 @@ impl Unit {
 
     /// The unit that has this one's entries.
     pub fn full(&self) -> &Self {
-        self.split.as_deref().unwrap_or(self)
+        self.split.as_ref().map_or(self, |split| &split.unit)
     }
 
     pub fn string(&self, value: AttributeValue<Reader>) -> Result<String> {
@@ -89,6 +86,9 @@ impl Unit {
 
     /// The functions at `address`, outermost first.
     pub fn hits(&self, address: u64) -> Result<Vec<Hit>> {
+        if self.split.as_ref().is_some_and(|split| !split.file.is_intact()) {
+            return Err(Error::Invalid("its split DWARF was overwritten while in use"));
+        }
         // This checks the depth of the entries.
         self.full().scopes()?;
         let context = self.context.get_or_init(|| Ok(Context::from_arc_dwarf(self.sections.clone())?));
@@ -97,7 +97,7 @@ impl Unit {
             match lookup {
                 LookupResult::Output(frames) => break frames?,
                 LookupResult::Load { continuation, .. } => {
-                    lookup = continuation.resume(self.split.as_ref().map(|split| split.sections.clone()));
+                    lookup = continuation.resume(self.split.as_ref().map(|split| split.unit.sections.clone()));
                 }
             }
         };
@@ -121,59 +121,12 @@ impl Unit {
 
     /// The namespace, type, module or function that `entry` is declared in.
     pub fn scope_of(&self, entry: UnitOffset) -> Result<Option<UnitOffset>> {
-        let scopes = self.scopes()?;
-        let last = scopes.partition_point(|scope| scope.start < entry.0).checked_sub(1).map(|index| &scopes[index]);
-        let mut outwards = std::iter::successors(last, |scope| scope.parent.map(|index| &scopes[index as usize]));
-        Ok(outwards.find(|scope| entry.0 < scope.end).map(|scope| UnitOffset(scope.start)))
+        Ok(self.scopes()?.around(entry))
     }
 
-    fn scopes(&self) -> Result<&[Scope]> {
-        self.scopes.get_or_init(|| self.find_scopes()).as_deref().map_err(|_| DAMAGED)
-    }
-
-    /// The scopes that have a function somewhere in them.
-    fn find_scopes(&self) -> Result<Vec<Scope>> {
-        let mut scopes = Vec::<Scope>::new();
-        let mut open = Vec::<(isize, u32)>::new();
-        let mut last_function = 0;
-        let mut entries = self.parsed.entries_raw(None)?;
-        while !entries.is_empty() {
-            let (start, depth) = (entries.next_offset().0, entries.next_depth());
-            let Some(abbreviation) = entries.read_abbreviation()? else {
-                if let Some((_, index)) = open.pop_if(|(outer, _)| *outer + 1 == depth) {
-                    scopes[index as usize].end = start;
-                    scopes.pop_if(|scope| scope.start >= last_function);
-                }
-                continue;
-            };
-            if depth > MAX_DEPTH {
-                return Err(DAMAGED);
-            }
-            if abbreviation.tag() == gimli::DW_TAG_subprogram {
-                last_function = start;
-            }
-            if abbreviation.has_children() && is_scope(abbreviation.tag()) {
-                let parent = open.last().map(|&(_, index)| index);
-                open.push((depth, scopes.len() as u32));
-                scopes.push(Scope { start, end: usize::MAX, parent });
-            }
-            entries.skip_attributes(abbreviation.attributes())?;
-        }
-        scopes.shrink_to_fit();
-        Ok(scopes)
+    fn scopes(&self) -> Result<&Scopes> {
+        self.scopes.get_or_init(|| Scopes::find(&self.parsed)).as_ref().map_err(|_| DAMAGED)
     }
 }
 
 const DAMAGED: Error = Error::Invalid("damaged DWARF (a unit cannot be read)");
-
-fn is_scope(tag: gimli::DwTag) -> bool {
-    matches!(
-        tag,
-        gimli::DW_TAG_namespace
-            | gimli::DW_TAG_module
-            | gimli::DW_TAG_class_type
-            | gimli::DW_TAG_structure_type
-            | gimli::DW_TAG_union_type
-            | gimli::DW_TAG_subprogram
-    )
-}

@@ -6,6 +6,7 @@ pub mod plt;
 mod reader;
 pub mod symtab;
 
+use std::cell::Cell;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::rc::Rc;
@@ -24,7 +25,8 @@ pub use reader::Reader;
 /// No honest section shrinks further; this is the most that zlib can do.
 const MAX_COMPRESSION: u64 = 1032;
 const MAX_SECTION: u64 = 16 << 30;
-const MAX_SECTION_COUNT: usize = 1 << 20;
+const MAX_SECTION_COUNT: usize = 1 << 14;
+const MAX_NOTE_SECTIONS: usize = 32;
 const MAX_MINI_DEBUG_INFO: u64 = 256 << 20;
 
 pub struct Section {
@@ -45,7 +47,8 @@ impl Section {
 
 pub struct Elf {
     image: Image,
-    stamp: (u64, Option<SystemTime>),
+    length: u64,
+    written: Cell<Option<SystemTime>>,
     sections: Vec<Section>,
     spill: Rc<Spill>,
     pub build_id: Option<Vec<u8>>,
@@ -53,7 +56,7 @@ pub struct Elf {
 
 impl Elf {
     pub fn parse(image: Image) -> Result<Self> {
-        let stamp = image.stamp()?;
+        let (length, written) = image.stamp()?;
         let data = &ReadCache::new(image.stream(0));
         let header = elf::FileHeader64::<LE>::parse(data)
             .ok()
@@ -67,8 +70,9 @@ impl Elf {
             Ok(Section { name: String::from_utf8_lossy(table.section_name(LE, header)?).into_owned(), header: *header })
         };
         let sections = table.iter().map(named).collect::<Result<_>>()?;
-        let elf = Self { image, stamp, sections, spill: Rc::default(), build_id: None };
-        let build_id = elf.sections_of(elf::SHT_NOTE).find_map(|section| elf.build_id_in(section));
+        let elf = Self { image, length, written: written.into(), sections, spill: Rc::default(), build_id: None };
+        let build_id =
+            elf.sections_of(elf::SHT_NOTE).take(MAX_NOTE_SECTIONS).find_map(|section| elf.build_id_in(section));
         Ok(Self { build_id, ..elf })
     }
 
@@ -85,12 +89,13 @@ impl Elf {
     }
 
     /// Whether the file still holds what it held when it was parsed. One that was merely touched does.
-    pub fn is_intact(&mut self) -> bool {
-        let Ok(stamp) = self.image.stamp() else { return false };
+    pub fn is_intact(&self) -> bool {
+        let Ok((length, written)) = self.image.stamp() else { return false };
         let same_build = || Self::parse(self.image.clone()).is_ok_and(|now| now.build_id == self.build_id);
-        let intact = stamp == self.stamp || (stamp.0 == self.stamp.0 && self.build_id.is_some() && same_build());
+        let intact =
+            length == self.length && (written == self.written.get() || self.build_id.is_some() && same_build());
         if intact {
-            self.stamp = stamp;
+            self.written.set(written);
         }
         intact
     }
@@ -119,7 +124,7 @@ impl Elf {
 
     fn read(&self, section: &Section) -> Result<Reader> {
         let (offset, size) = section.header.file_range(LE).unwrap_or_default();
-        if offset.saturating_add(size) > self.stamp.0 {
+        if offset.saturating_add(size) > self.length {
             return Err(Error::Invalid("a section lies past the end of the file"));
         }
         let mut raw = Reader::new(Backing::Plain { image: self.image.clone(), offset }, size as usize);
@@ -179,7 +184,7 @@ impl Elf {
 
     /// The checksum that a debug link to this file holds.
     pub fn checksum(&self) -> io::Result<u32> {
-        let mut summed = flate2::CrcReader::new(self.image.stream(0).take(self.stamp.0.min(MAX_SECTION)));
+        let mut summed = flate2::CrcReader::new(self.image.stream(0).take(self.length.min(MAX_SECTION)));
         io::copy(&mut summed, &mut io::sink())?;
         Ok(summed.crc().sum())
     }

@@ -13,7 +13,7 @@ use crate::Image;
 
 const BLOCK: usize = 8 << 10;
 /// Each block has one place in the cache, by its number, so there is nothing to search or to age.
-const SLOTS: usize = 16;
+const SLOTS: usize = 32;
 /// No name, path or note is longer.
 const MAX_STRING: usize = 1 << 20;
 
@@ -225,5 +225,16 @@ impl gimli::Reader for Reader {
         let byte = self.section.borrow_mut().block(self.start / BLOCK)?[self.start % BLOCK];
         self.start += 1;
         Ok(byte)
+    }
+
+    /// Most numbers are one byte long, and most time goes on them.
+    #[inline(always)]
+    fn read_uleb128(&mut self) -> Result<u64> {
+        let first = self.read_u8()?;
+        if first < 0x80 {
+            return Ok(first.into());
+        }
+        self.start -= 1;
+        gimli::leb128::read::unsigned(self)
     }
 }

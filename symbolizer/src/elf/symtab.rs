@@ -23,6 +23,8 @@ struct Entry {
 pub struct Symbol {
     pub name: String,
     pub start: u64,
+    /// The code has several names: aliases, or different functions that compiled to the same instructions.
+    pub shared: bool,
 }
 
 #[derive(Default)]
@@ -75,8 +77,9 @@ impl SymbolTable {
         };
         let aliases = holding().filter(|span| span.start == start);
         let named = aliases.map(|span| Ok((self.name(&span.value)?, span.value))).collect::<Result<Vec<_>>>()?;
+        let shared = named.len() > 1;
         let best = named.into_iter().min_by_key(|(name, entry)| (names::obscurity(name, entry.local), name.clone()));
-        Ok(best.map(|(name, _)| Symbol { name, start }))
+        Ok(best.map(|(name, _)| Symbol { name, start, shared }))
     }
 
     /// Where the function starts whose raw name `rank` gives the lowest rank. Exported ones win a tie.

@@ -2,7 +2,7 @@
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
-use super::{Bounded, MAX_NAME};
+use super::Bounded;
 
 /// Expression templates nest deeper than the demangler's own limit allows.
 const MAX_DEPTH: u32 = 192;
@@ -13,11 +13,36 @@ pub fn demangle(name: &str) -> Option<String> {
     }
     // No dot is part of a mangled name: what follows one marks a clone, such as one for a processor type.
     let mangled = name.split('.').next()?;
-    let symbol = Symbol::new_with_options(mangled, &ParseOptions::default().recursion_limit(MAX_DEPTH)).ok()?;
-    let options = DemangleOptions::new().no_params().no_return_type().recursion_limit(MAX_DEPTH);
+    // The demangler cannot parse some return types that gcc writes. It then leaves them, and has the name all the same.
+    let limit = ParseOptions::default().recursion_limit(MAX_DEPTH);
+    let (symbol, _) = Symbol::with_tail_and_options(mangled, &limit).ok()?;
+    let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
     let mut text = Bounded::default();
-    let complete = symbol.structured_demangle(&mut text, &options).is_ok();
-    (complete || text.0.len() > MAX_NAME).then(|| without_parameters(&without_abi_tags(&text.0)))
+    let complete = symbol.structured_demangle(&mut text, &options.recursion_limit(MAX_DEPTH)).is_ok();
+    (complete || text.is_full()).then(|| without_parameters(&without_abi_tags(&concise(text.0))))
+}
+
+/// Shortens the standard library's template arguments to `<…>`. They are mostly allocators and traits, and would push
+/// the function's own name out of any table. A program's own templates keep theirs, which tell its kernels apart.
+pub fn concise(name: String) -> String {
+    if !name.starts_with("std::") && !name.starts_with("__gnu_cxx::") {
+        return name;
+    }
+    let mut kept = String::new();
+    let mut depth = 0;
+    for (at, letter) in name.char_indices() {
+        let follows = |starts: &[&str]| starts.iter().any(|start| name[..at].ends_with(start));
+        match letter {
+            '<' if !follows(&["::operator", "::operator<"]) => {
+                kept.push_str(if depth == 0 { "<…>" } else { "" });
+                depth += 1;
+            }
+            '>' if depth > 0 && !follows(&["::operator", "::operator>", "::operator-", "::operator<="]) => depth -= 1,
+            _ if depth == 0 => kept.push(letter),
+            _ => {}
+        }
+    }
+    kept
 }
 
 fn without_abi_tags(name: &str) -> String {

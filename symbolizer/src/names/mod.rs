@@ -5,8 +5,14 @@ mod fortran;
 
 use std::fmt::{self, Write};
 
-/// Longer names are cut. A few bytes of mangled name can stand for gigabytes of text.
+pub use cpp::concise;
+use rustc_hash::FxHashMap;
+
+/// Longer names are cut.
 const MAX_NAME: usize = 2000;
+/// A few bytes of mangled name can stand for gigabytes of text.
+const MAX_DEMANGLED: usize = 32 << 10;
+const MAX_MEMO: usize = 1 << 20;
 
 /// What an OpenMP region is called when the compiler does not say whose it is.
 pub const ORPHAN_REGION: &str = "omp region";
@@ -31,17 +37,45 @@ const CLONES: [&str; 16] = [
     "__part",
 ];
 
-/// Text that refuses to grow past [`MAX_NAME`], which stops the demangler that writes it.
+/// Text that refuses to grow past [`MAX_DEMANGLED`], which stops the demangler that writes it.
 #[derive(Default)]
 struct Bounded(String);
 
+impl Bounded {
+    fn is_full(&self) -> bool {
+        self.0.len() > MAX_DEMANGLED
+    }
+}
+
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() > MAX_NAME {
+        if self.is_full() {
             return Err(fmt::Error);
         }
         self.0.push_str(text);
         Ok(())
+    }
+}
+
+/// Remembers readable names. Demangling is slow, and every unit inlines the same library functions.
+#[derive(Default)]
+pub struct Memo {
+    known: FxHashMap<String, String>,
+    bytes: usize,
+}
+
+impl Memo {
+    pub fn readable(&mut self, raw: &str) -> String {
+        if let Some(name) = self.known.get(raw) {
+            return name.clone();
+        }
+        if self.bytes > MAX_MEMO {
+            *self = Self::default();
+        }
+        let name = readable(raw);
+        self.bytes += raw.len() + name.len() + size_of::<(String, String)>();
+        self.known.insert(raw.to_owned(), name.clone());
+        name
     }
 }
 
@@ -74,6 +108,11 @@ pub fn without_version(raw: &str) -> &str {
     raw.split_once('@').map(|(name, _)| name).filter(|name| !name.is_empty()).unwrap_or(raw)
 }
 
+/// Whether `raw` is a C++ or Rust name.
+pub fn is_mangled(raw: &str) -> bool {
+    raw.starts_with("_Z") || raw.starts_with("_R")
+}
+
 /// Whether `raw` names the body of an OpenMP construct.
 pub fn is_region(raw: &str) -> bool {
     region(raw).is_some()
@@ -86,7 +125,8 @@ pub fn is_readable_region(name: &str) -> bool {
 
 /// The function that an OpenMP region was cut out of, and the region's number, if any, after a space.
 fn region(raw: &str) -> Option<(&str, String)> {
-    let (parent, rest) = ["._omp_fn", ".omp_outlined", "..omp_par"].iter().find_map(|mark| raw.split_once(mark))?;
+    let (parent, rest) =
+        ["._omp_fn", ".omp_outlined", ".omp_task_entry", "..omp_par"].iter().find_map(|mark| raw.split_once(mark))?;
     let mut parts = rest.split('.').filter(|part| !part.is_empty());
     // clang wraps a region in a second function, and numbers both from one counter.
     let number = parts.next().filter(|part| is_number(part));
@@ -131,7 +171,7 @@ fn rust(name: &str) -> Option<String> {
 /// Ranks the names of one function; the lowest is the one that people know it by.
 pub fn obscurity(raw: &str, local: bool) -> impl Ord + use<> {
     let name = without_version(raw);
-    let underscores = if name.starts_with("_Z") { 0 } else { name.len() - name.trim_start_matches('_').len() };
+    let underscores = if is_mangled(name) { 0 } else { name.len() - name.trim_start_matches('_').len() };
     // MPI's profiling interface gives every function a second name, and Fortran's bindings an upper-case one.
     let shouted = !name.bytes().any(|byte| byte.is_ascii_lowercase());
     (underscores, is_retired(raw), local, shouted, name.len())

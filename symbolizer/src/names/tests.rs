@@ -30,6 +30,13 @@ fn names_read_as_they_were_written() {
         ("_ZN5world4step17h0123456789abcdefE.llvm.42", "world::step"),
         ("_RNvNtCs1234_7mycrate5world4step", "mycrate::world::step"),
         ("_ZN8__main__4stepB2v1B8c8tJTIeFEx", "__main__::step"),
+        ("_ZNSt6vectorIdSaIdEE9push_backERKd", "std::vector<…>::push_back"),
+        ("_ZNKSt10unique_ptrIiSt14default_deleteIiEEptEv", "std::unique_ptr<…>::operator->"),
+        ("_ZStlsISt11char_traitsIcEERSt13basic_ostreamIcT_ES5_PKc", "std::operator<< <…>"),
+        (
+            "_ZSt9__fill_a1IPddEN9__gnu_cxx11__enable_ifIXsrSt11__is_scalarIT0_E7__valueEvE6__typeET_S8_RKS4_",
+            "std::__fill_a1<…>",
+        ),
         ("_Znot_mangled", "_Znot_mangled"),
     ] {
         assert_eq!(readable(raw), expected, "{raw}");

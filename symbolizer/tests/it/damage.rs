@@ -103,6 +103,20 @@ fn a_file_changed_in_place_gives_no_more_names() {
 }
 
 #[test]
+fn split_dwarf_that_is_rebuilt_in_place_is_not_believed() {
+    let workshop = need!(Workshop::with(&["gcc"]));
+    let compile = "gcc -O2 -g -gsplit-dwarf -c plain.c second.c";
+    workshop.run(&format!("{compile} -Dmiddle=others; mv plain.dwo rebuilt; {compile}; gcc plain.o second.o -o app"));
+    let mut symbols = workshop.open("app");
+    let start = symbols.address_of("advance").unwrap();
+    assert!(symbols.resolve(start)[0].line.is_some());
+    workshop.run("cat rebuilt > plain.dwo");
+    let stacks = Stacks::of(&mut symbols, &workshop.path("app"));
+    stacks.assert_warns("overwritten");
+    stacks.assert_names("rebuilt", &["advance", "relax > middle"]);
+}
+
+#[test]
 fn a_file_that_is_touched_or_deleted_keeps_its_names() {
     let workshop = need!(Workshop::with_app(&[]));
     let mut symbols = workshop.open("app");

@@ -77,6 +77,18 @@ fn a_miss_or_a_dead_server_is_not_asked_again() {
 }
 
 #[test]
+fn https_is_spoken_and_a_failed_handshake_is_a_warning() {
+    let workshop = need!(Workshop::with_app(&["strip"]));
+    workshop.run("strip app");
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let first_byte = thread::spawn(move || BufReader::new(listener.accept().unwrap().0).fill_buf().unwrap()[0]);
+    assert!(open(&workshop, &[&url], None).take_warning().unwrap().contains("debuginfod server"));
+    const TLS_HANDSHAKE: u8 = 22;
+    assert_eq!(first_byte.join().unwrap(), TLS_HANDSHAKE);
+}
+
+#[test]
 fn a_wrong_or_cut_download_is_not_believed_or_kept() {
     let workshop = need!(Workshop::with_app(&["strip"]));
     workshop.run("cp app right; strip app; gcc -O1 -g plain.c second.c -o wrong");

@@ -73,6 +73,7 @@ fn symbols_alone_name_clones_and_aliases_but_never_a_neighbour() {
     assert_eq!(name(&mut symbols, address("sizeless")).as_deref(), Some("sizeless"));
     assert_eq!(name(&mut symbols, address("sizeless") + 8), None);
     assert_eq!(name(&mut symbols, u64::MAX), None);
+    assert_eq!(symbols.name(address("scaled.") + 1).as_deref(), Some("scaled"));
     assert_eq!(symbols.address_of("advance"), Some(address("Padvance")));
     assert_eq!(symbols.address_of("scaled"), Some(address("scaled.")));
     assert_eq!((symbols.address_of("sink"), symbols.address_of("abort")), (None, None));

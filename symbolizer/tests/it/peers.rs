@@ -47,6 +47,23 @@ fn side_by_side(workshop: &Workshop, path: &Path) -> Vec<(Vec<Frame>, Vec<PeerFr
     pairs
 }
 
+/// Asserts that the names are the peer's, as `spell` reads them, or other symbols in `symbol_file` for the same code.
+fn assert_same_frames(workshop: &Workshop, path: &Path, symbol_file: &Path, spell: impl Fn(&str) -> String) {
+    let listed = workshop.run(&format!("nm --defined-only '{}'", symbol_file.display()));
+    let mut starts = HashMap::<String, Vec<&str>>::new();
+    listed.lines().for_each(|line| starts.entry(spell(&line[19..])).or_default().push(&line[..16]));
+    let are_aliases = |one: &str, other: &str| {
+        starts.get(one).zip(starts.get(other)).is_some_and(|(one, other)| one.iter().any(|start| other.contains(start)))
+    };
+    for (ours, theirs) in side_by_side(workshop, path) {
+        for (frame, name) in ours.iter().zip(theirs.iter().map(|(raw, _)| spell(raw))) {
+            // Where there is no mangled name, only we add the enclosing scopes.
+            let is_same = frame.name == name || frame.name.ends_with(&format!("::{name}"));
+            assert!(is_same || are_aliases(&frame.name, &name), "{ours:?}, {theirs:?}");
+        }
+    }
+}
+
 #[test]
 fn libc_reads_as_it_does_in_llvm_symbolizer() {
     let workshop = need!(Workshop::with(&["gcc", "llvm-symbolizer", "nm"]));
@@ -55,32 +72,14 @@ fn libc_reads_as_it_does_in_llvm_symbolizer() {
     else {
         return support::skip("libc's debug file").unwrap_or(());
     };
-    let listed = workshop.run(&format!("nm --defined-only '{}'", debug_file.display()));
     let plain = |raw: &str| raw.trim_start_matches("__GI_").split(['@', '.']).next().unwrap().to_owned();
-    let mut starts = HashMap::<String, Vec<&str>>::new();
-    listed.lines().for_each(|line| starts.entry(plain(&line[19..])).or_default().push(&line[..16]));
-    let are_aliases = |one: &str, other: &str| {
-        starts.get(one).zip(starts.get(other)).is_some_and(|(one, other)| one.iter().any(|start| other.contains(start)))
-    };
-
-    for (ours, theirs) in side_by_side(&workshop, &libc) {
-        for (frame, (raw, _)) in ours.iter().zip(&theirs) {
-            assert!(frame.name == plain(raw) || are_aliases(&frame.name, &plain(raw)), "{ours:?}, {theirs:?}");
-        }
-    }
+    assert_same_frames(&workshop, &libc, &debug_file, plain);
 }
 
 #[test]
 fn rusts_standard_library_reads_as_it_does_in_llvm_symbolizer() {
-    let workshop = need!(Workshop::with(&["rustc", "llvm-symbolizer"]));
+    let workshop = need!(Workshop::with(&["rustc", "llvm-symbolizer", "nm"]));
     workshop.run("rustc -O -g traits.rs -o app");
-    for (ours, theirs) in side_by_side(&workshop, &workshop.path("app")) {
-        for (frame, (raw, _)) in ours.iter().zip(&theirs) {
-            let same = match rustc_demangle::try_demangle(raw) {
-                Ok(name) => format!("{name:#}") == frame.name,
-                Err(_) => frame.name.ends_with(raw),
-            };
-            assert!(same, "{ours:?}, {theirs:?}");
-        }
-    }
+    let app = workshop.path("app");
+    assert_same_frames(&workshop, &app, &app, |raw| format!("{:#}", rustc_demangle::demangle(raw)));
 }
