@@ -1,6 +1,7 @@
 //! The options that every command with a view shares.
 
 mod outputs;
+mod recorder;
 mod time;
 
 use std::fmt::Display;
@@ -10,7 +11,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use regex::Regex;
 
-pub use outputs::{OutputArgs, Prepared, Recorder, why_empty};
+pub use outputs::{OutputArgs, check_outputs, named_outputs, why_empty};
+pub use recorder::{Prepared, Recorder};
 pub use time::{Moment, period};
 
 use crate::model::rules::Rules;
@@ -60,6 +62,9 @@ pub struct ViewArgs {
     /// The most functions that a table lists
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// The smallest share that tree and dot draw [default: 0.1 and 0.5]
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    min_percent: Option<f64>,
     /// Labels for another runtime; repeatable
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
@@ -85,7 +90,7 @@ impl ViewArgs {
 
     /// How to draw it.
     pub fn style(&self) -> Style {
-        Style { reverse: self.reverse, inverted: self.inverted, limit: self.limit }
+        Style { reverse: self.reverse, inverted: self.inverted, limit: self.limit, min_percent: self.min_percent }
     }
 }
 
@@ -140,6 +145,12 @@ pub fn numbers(text: &str) -> Result<RangeInclusive<u64>, String> {
     let (first, last) = text.split_once("..").unwrap_or((text, text));
     let range = number(first, 0)?..=number(last.trim_start_matches('='), u64::MAX)?;
     if range.is_empty() { Err("the range ends before it starts".into()) } else { Ok(range) }
+}
+
+/// A percentage, with or without its sign.
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number: &f64| number.is_finite() && *number >= 0.0).ok_or("expected a percentage, such as 5")
 }
 
 /// An error for a bad command line, which ends the program with status 2.

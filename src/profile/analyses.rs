@@ -1,6 +1,7 @@
 //! The analyses that see a profile's samples in the same pass that counts them.
 
 use super::source::Source;
+use super::steps::Steps;
 use super::view::View;
 use crate::recording::schema::{Batch, Sample};
 
@@ -32,10 +33,13 @@ pub trait Analysis {
 
 /// Every analysis. [`super::Profile::reset`] starts them again from their defaults, in the middle of a run.
 #[derive(Default)]
-pub struct Analyses {}
+pub struct Analyses {
+    /// How many steps the samples span.
+    pub steps: Steps,
+}
 
 impl Analyses {
-    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 0] {
-        []
+    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 1] {
+        [&mut self.steps]
     }
 }

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::Origin;
 use super::tree::{Link, Tree};
 
@@ -29,6 +31,19 @@ pub struct Frame {
     pub own: u64,
     /// Ticks with this frame anywhere, however often it recurs.
     pub total: u64,
+    /// Whether some stack has it more than once.
+    pub recursive: bool,
+}
+
+/// The calls from one frame to another.
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    /// An index into [`Calls::frames`].
+    pub caller: u32,
+    /// The same.
+    pub callee: u32,
+    /// Ticks in those calls.
+    pub ticks: u64,
 }
 
 /// One place in the call tree.
@@ -105,6 +120,8 @@ impl Calls {
             if id as u32 >= *until {
                 frame.total += node.total;
                 *until = node.end;
+            } else {
+                frame.recursive = true;
             }
         }
         self
@@ -150,25 +167,73 @@ impl Calls {
         frames
     }
 
-    /// The same ticks, where a call to a function that is already on the stack goes back to its first place there.
-    /// Every call that remains did happen. The frames keep their true totals.
-    pub fn without_recursion(&self) -> Self {
-        let function = |frame: u32| self.frames[frame as usize].function;
+    /// For each node, whether its function is already on the stack above it.
+    fn recurs(&self) -> Vec<bool> {
         let mut open_until = vec![0; self.frames.iter().map(|frame| frame.function as usize + 1).max().unwrap_or(0)];
+        let below_root = (1..self.nodes.len() as u32).map(|id| {
+            let until = &mut open_until[self.frame(id).function as usize];
+            let recurs = id < *until;
+            *until = self.nodes[id as usize].end.max(*until);
+            recurs
+        });
+        [false].into_iter().chain(below_root).collect()
+    }
+
+    /// The call graph without recursive calls, heaviest first. The calls to a function that is no root add up to
+    /// its total.
+    pub fn edges(&self) -> Vec<Edge> {
+        let mut ticks: FxHashMap<(u32, u32), u64> = FxHashMap::default();
+        for (node, _) in self.nodes.iter().zip(self.recurs()).filter(|(node, recurs)| node.depth > 1 && !recurs) {
+            *ticks.entry((self.nodes[node.parent as usize].frame, node.frame)).or_default() += node.total;
+        }
+        let mut edges: Vec<_> =
+            ticks.into_iter().map(|((caller, callee), ticks)| Edge { caller, callee, ticks }).collect();
+        edges.sort_unstable_by_key(|edge| (Reverse(edge.ticks), edge.caller, edge.callee));
+        edges
+    }
+
+    /// Stacks in which a call to a function that is already on the stack goes back to its first place there, and
+    /// which of them each node becomes.
+    fn collapse(&self) -> (Vec<Link>, Vec<u32>) {
+        let function = |frame: u32| self.frames[frame as usize].function;
         let (mut tree, mut moved) = (Tree::default(), vec![0; self.nodes.len()]);
-        for (id, node) in self.nodes.iter().enumerate().skip(1) {
+        for ((id, node), recurs) in self.nodes.iter().enumerate().zip(self.recurs()).skip(1) {
             let mut parent = moved[node.parent as usize];
-            let until = &mut open_until[function(node.frame) as usize];
-            if (id as u32) < *until {
+            if recurs {
                 let callers = std::iter::successors(Some(parent), |&id| Some(tree.links[id as usize].parent));
                 let mut callers = callers.take_while(|&id| id != 0).map(|id| tree.links[id as usize]);
                 parent = callers.find(|it| function(it.frame) == function(node.frame)).map_or(parent, |it| it.parent);
-            } else {
-                *until = node.end;
             }
             moved[id] = tree.child(parent, node.frame);
         }
-        self.rebuilt(tree, &moved)
+        (tree.into_links(), moved)
+    }
+
+    /// The same ticks on stacks that have each function once. Every call that remains did happen, and the frames
+    /// keep their true totals.
+    pub fn without_recursion(&self) -> Self {
+        let (links, moved) = self.collapse();
+        self.rebuilt(&links, &moved)
+    }
+
+    /// The tree of [`Self::without_recursion`], where a function that calls back to one of its callers keeps the
+    /// ticks of that call in its total. So a node's total need not be the sum of those below it.
+    pub fn pruned(&self) -> Self {
+        let (links, moved) = self.collapse();
+        let (mut totals, mut counted_until) = (vec![0; links.len()], vec![0; links.len()]);
+        for ((node, id), &to) in self.nodes.iter().zip(0..).zip(&moved) {
+            if id >= counted_until[to as usize] {
+                totals[to as usize] += node.total;
+                counted_until[to as usize] = node.end;
+            }
+        }
+        let mut calls = Self::new(self.frames.clone(), &links, &totals, |frame| frame);
+        calls.nodes.iter_mut().for_each(|node| (node.total, node.own) = (node.own, 0));
+        for (node, &to) in self.nodes.iter().zip(&moved) {
+            calls.nodes[calls.node_of[to as usize] as usize].own += node.own;
+        }
+        calls.node_of = self.node_of.iter().map(|&node| calls.node_of[moved[node as usize] as usize]).collect();
+        calls
     }
 
     /// The same ticks with each stack turned round, so that innermost frames are the roots. Stacks are cut where
@@ -190,17 +255,16 @@ impl Calls {
                 }
             }
         }
-        self.rebuilt(tree, &moved)
+        self.rebuilt(&tree.into_links(), &moved)
     }
 
-    /// Calls in which each node's own ticks have moved to a stack of `tree`.
-    fn rebuilt(&self, tree: Tree, moved: &[u32]) -> Self {
-        let links = tree.into_links();
+    /// Calls in which each node's own ticks have moved to a stack of `links`.
+    fn rebuilt(&self, links: &[Link], moved: &[u32]) -> Self {
         let mut ticks = vec![0; links.len()];
         for (node, &to) in self.nodes.iter().zip(moved) {
             ticks[to as usize] += node.own;
         }
-        let mut calls = Self::new(self.frames.clone(), &links, &ticks, |frame| frame);
+        let mut calls = Self::new(self.frames.clone(), links, &ticks, |frame| frame);
         calls.node_of = self.node_of.iter().map(|&node| calls.node_of[moved[node as usize] as usize]).collect();
         calls
     }

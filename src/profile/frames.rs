@@ -123,6 +123,10 @@ impl Frames {
         }
     }
 
+    pub fn whole(&self, function: u32) -> Frame {
+        self.frame(Site { function, line: 0, source: (0, 0) }, false)
+    }
+
     fn frame(&self, site: Site, lines: bool) -> Frame {
         let function = &self.functions[site.function as usize];
         let (line, (file, path)) = match lines && site.line != 0 {
@@ -136,7 +140,19 @@ impl Frames {
             _ => format!("{name} ({file}:{line})"),
         };
         let Function { first_line, origin, .. } = *function;
-        Frame { text, name, file, path, line, first_line, origin, function: site.function, own: 0, total: 0 }
+        Frame {
+            text,
+            name,
+            file,
+            path,
+            line,
+            first_line,
+            origin,
+            function: site.function,
+            own: 0,
+            total: 0,
+            recursive: false,
+        }
     }
 
     /// The distinct frames in the order of their texts, and which of them each site is.

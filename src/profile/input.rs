@@ -60,6 +60,11 @@ impl Input {
         &self.path
     }
 
+    /// Whether it is a recording and not folded text.
+    pub fn is_recording(&self) -> bool {
+        self.is_recording
+    }
+
     /// The file, at its start.
     pub fn open(&self) -> io::Result<File> {
         let mut file = self.spooled.as_ref().map_or_else(|| File::open(&self.path), File::try_clone)?;

@@ -8,6 +8,7 @@ mod input;
 pub mod names;
 mod source;
 mod stacks;
+mod steps;
 mod tables;
 mod threads;
 mod timeline;
@@ -20,10 +21,11 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 
 pub use analyses::{Analyses, Analysis, Seen};
-pub use calls::{Calls, Frame, Node};
+pub use calls::{Calls, Edge, Frame, Node};
 pub use frames::Origin;
 pub use input::Input;
 pub use source::Source;
+pub use steps::{StepCount, Steps};
 pub use tables::{MAX_DEPTH, Tables};
 pub use threads::{ProcessInfo, ThreadInfo};
 pub use timeline::{Point, Timeline};
@@ -217,6 +219,11 @@ impl Profile {
         if self.view.collapse_recursion { calls.without_recursion() } else { calls }
     }
 
+    /// A [`Frame::function`], without a line.
+    pub fn function(&self, function: u32) -> Frame {
+        self.stacks.frames.whole(function)
+    }
+
     /// What it was asked to count and show.
     pub fn view(&self) -> &View {
         &self.view
@@ -230,6 +237,13 @@ impl Profile {
     /// Every thread of every run.
     pub fn threads(&self) -> &[ThreadInfo] {
         &self.threads.threads
+    }
+
+    /// A thread and its process, in words.
+    pub fn thread_title(&self, thread: u32) -> String {
+        let thread = &self.threads()[thread as usize];
+        let process = &self.processes()[thread.process as usize];
+        if process.pid == 0 { process.program.clone() } else { format!("{}, {}", process.title(), thread.title()) }
     }
 
     /// Every process of every run.
@@ -260,6 +274,11 @@ impl Profile {
     /// Ticks a second: the highest of any run. Folded text has none.
     pub fn rate_hz(&self) -> Option<f64> {
         self.rates.map(|(_, highest)| highest)
+    }
+
+    /// The most ticks that one sample was worth: 1, unless runs differ in rate.
+    pub fn heaviest_sample(&self) -> f64 {
+        self.rates.map_or(1.0, |(lowest, highest)| highest / lowest)
     }
 
     /// From the first moment counted to the last, in microseconds since the Unix epoch.

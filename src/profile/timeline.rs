@@ -1,5 +1,7 @@
 //! The order of samples, in bounded memory.
 
+use super::Rounder;
+
 /// How many points a timeline holds before it grows coarser.
 const MOST_POINTS: usize = 500_000;
 
@@ -12,7 +14,7 @@ pub struct Point {
     pub thread: u32,
     /// The stack, for [`super::Calls::node_of`].
     pub stack: u32,
-    /// How many, at the profile's rate. It is a whole number unless runs differ in rate.
+    /// How many, at the profile's rate.
     pub ticks: f64,
 }
 
@@ -21,44 +23,50 @@ pub struct Point {
 #[derive(Clone, Debug, Default)]
 pub struct Timeline {
     points: Vec<Point>,
+    /// By stack: where its latest point may be.
+    latest: Vec<u32>,
     /// Points merge where their `at` agrees in all but this many bits.
     blurred_bits: u32,
     /// How many points the last merge left.
     merged: usize,
 }
 
+/// What points must share to merge. Those that have no place on the axis stay apart from those that have.
+fn key(point: &Point, blurred_bits: u32) -> (u64, u32, u32) {
+    ((point.at >> blurred_bits).saturating_add(u64::from(point.at != 0)), point.thread, point.stack)
+}
+
 impl Timeline {
     pub(super) fn push(&mut self, point: Point) {
-        match self.points.last_mut() {
-            Some(last) if (last.at, last.thread, last.stack) == (point.at, point.thread, point.stack) => {
-                last.ticks += point.ticks;
-            }
-            _ => self.points.push(point),
+        if self.latest.len() <= point.stack as usize {
+            self.latest.resize(point.stack as usize + 1, 0);
         }
+        let latest = &mut self.latest[point.stack as usize];
+        if let Some(alike) = self.points.get_mut(*latest as usize)
+            && key(alike, self.blurred_bits) == key(&point, self.blurred_bits)
+        {
+            alike.take_in(&point);
+            return;
+        }
+        *latest = self.points.len() as u32;
+        self.points.push(point);
         if self.points.len() >= MOST_POINTS.max(2 * self.merged) {
-            self.merge();
-            while self.points.len() > MOST_POINTS * 3 / 5 && self.blurred_bits < u64::BITS - 1 {
-                let span = self.points[self.points.len() - 1].at.abs_diff(self.points[0].at);
-                // Finer than the mean gap between points, nothing would merge.
-                let useful = (span / self.points.len() as u64).max(1).ilog2();
-                self.blurred_bits = (self.blurred_bits + 2).max(useful).min(u64::BITS - 1);
-                self.merge();
-            }
-            self.merged = self.points.len();
+            self.blur();
         }
     }
 
-    fn merge(&mut self) {
-        let key = |point: &Point| (point.at >> self.blurred_bits, point.thread, point.stack);
-        self.points.sort_unstable_by_key(key);
-        self.points.dedup_by(|next, kept| {
-            let same = key(next) == key(kept);
-            if same {
-                kept.ticks += next.ticks;
-                kept.at = kept.at.min(next.at);
-            }
-            same
-        });
+    fn blur(&mut self) {
+        merge(&mut self.points, self.blurred_bits);
+        while self.points.len() > MOST_POINTS * 3 / 5 && self.blurred_bits < u64::BITS - 1 {
+            let placed = &self.points[self.points.partition_point(|point| point.at == 0)..];
+            let span = placed.first().zip(placed.last()).map_or(0, |(first, last)| last.at.abs_diff(first.at));
+            // Finer than the mean gap between points, nothing would merge.
+            let useful = (span / self.points.len() as u64).max(1).ilog2();
+            self.blurred_bits = (self.blurred_bits.max(useful) + 2).min(u64::BITS - 1);
+            merge(&mut self.points, self.blurred_bits);
+        }
+        self.merged = self.points.len();
+        self.points.iter().zip(0..).for_each(|(point, index)| self.latest[point.stack as usize] = index);
     }
 
     pub(super) fn scale(&mut self, factor: f64) {
@@ -70,11 +78,36 @@ impl Timeline {
         1 << self.blurred_bits
     }
 
-    /// The points by thread, then along the axis.
+    /// The points by thread, then along the axis, with whole numbers of ticks.
     pub fn points(&self) -> Vec<Point> {
-        let mut merged = self.clone();
-        merged.merge();
-        merged.points.sort_unstable_by_key(|point| (point.thread, point.at, point.stack));
-        merged.points
+        let (mut points, mut rounder) = (self.points.clone(), Rounder::default());
+        merge(&mut points, self.blurred_bits);
+        points.sort_unstable_by_key(|point| (point.thread, point.at, point.stack));
+        points.iter_mut().for_each(|point| point.ticks = rounder.whole(point.ticks) as f64);
+        points
     }
+
+    /// The same, for each thread that has any.
+    pub fn by_thread(&self) -> Vec<(u32, Vec<Point>)> {
+        let points = self.points();
+        points.chunk_by(|one, next| one.thread == next.thread).map(|run| (run[0].thread, run.to_vec())).collect()
+    }
+}
+
+impl Point {
+    fn take_in(&mut self, other: &Self) {
+        self.ticks += other.ticks;
+        self.at = self.at.min(other.at);
+    }
+}
+
+fn merge(points: &mut Vec<Point>, blurred_bits: u32) {
+    points.sort_unstable_by_key(|point| key(point, blurred_bits));
+    points.dedup_by(|next, kept| {
+        let alike = key(next, blurred_bits) == key(kept, blurred_bits);
+        if alike {
+            kept.take_in(next);
+        }
+        alike
+    });
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
-use super::folded::{each_stack, one_frame};
+use super::folded::{each_stack, texts};
 use super::{Report, Style};
 use crate::profile::{Calls, Frame, Origin};
 
@@ -30,7 +30,7 @@ pub(super) fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let legend = LEGEND.iter().filter(|entry| used(entry.0)).map(|&(_, words, colour)| (words, colour)).collect();
     let title = format!("{}: {}", report.profile.subject(), report.profile.headline());
     let picture = Picture { title, legend, style: &report.style };
-    picture.draw(reversed.as_ref().unwrap_or(calls), |frame| (frame.text.clone(), colour(frame)), out)
+    picture.draw(reversed.as_ref().unwrap_or(calls), &Vec::from_iter(calls.frames.iter().map(colour)), out)
 }
 
 /// The origin's colour, a little lighter or darker by name so that neighbours stand apart.
@@ -41,7 +41,7 @@ pub fn colour(frame: &Frame) -> [u8; 3] {
 }
 
 /// The fewest ticks that get a box: a ten-thousandth of all.
-fn least_ticks(calls: &Calls) -> u64 {
+pub(super) fn least_ticks(calls: &Calls) -> u64 {
     calls.ticks().div_ceil(10_000).max(1)
 }
 
@@ -53,8 +53,8 @@ pub(super) struct Picture<'a> {
 }
 
 impl Picture<'_> {
-    /// Draws `calls`, with the text and colour that `paint` gives each frame.
-    pub fn draw(self, calls: &Calls, paint: impl Fn(&Frame) -> (String, [u8; 3]), out: &mut dyn Write) -> Result<()> {
+    /// Draws `calls`, with a colour for each of its frames.
+    pub fn draw(self, calls: &Calls, colours: &[[u8; 3]], out: &mut dyn Write) -> Result<()> {
         if calls.ticks() == 0 {
             let text = r#"<text x="10" y="25" font-family="monospace">no samples</text>"#;
             return Ok(writeln!(
@@ -64,11 +64,9 @@ impl Picture<'_> {
         }
         let mut palette = PaletteMap::default();
         palette.insert("", Color::new(215, 215, 215));
-        let mut texts = Vec::new();
-        for frame in &calls.frames {
-            let (text, [r, g, b]) = paint(frame);
-            texts.push(for_inferno(&text));
-            palette.insert(&texts[texts.len() - 1], Color::new(r, g, b));
+        let texts: Vec<String> = texts(calls).into_iter().map(for_inferno).collect();
+        for (text, &[r, g, b]) in texts.iter().zip(colours) {
+            palette.insert(text, Color::new(r, g, b));
         }
         let mut lines = String::new();
         each_stack(calls, &texts, least_drawn(calls), |stack, _, ticks| Ok(writeln!(lines, "{stack} {ticks}")?))?;
@@ -106,11 +104,10 @@ fn least_drawn(calls: &Calls) -> u64 {
     (*totals.select_nth_unstable(excess).1 + 1).min(calls.ticks().div_ceil(100))
 }
 
-/// Inferno reads a number after a space as a second count, and `# ` as a comment. It leaves a no-break space alone.
-fn for_inferno(text: &str) -> String {
-    let mut text = one_frame(text);
+/// Inferno reads a number after a space as a second count. It leaves a no-break space alone.
+fn for_inferno(mut text: String) -> String {
     if let Some(space) = text.rfind(' ').filter(|&at| text[at + 1..].bytes().all(|c| c.is_ascii_digit() || c == b'.')) {
         text.replace_range(space..=space, "\u{a0}");
     }
-    if text == "#" || text.starts_with("# ") { text.replacen('#', "#\u{200b}", 1) } else { text }
+    text
 }

@@ -10,13 +10,13 @@ use crate::profile::Calls;
 pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let reversed = report.style.reverse.then(|| report.calls.reversed(1));
     let calls = reversed.as_ref().unwrap_or(&report.calls);
-    let texts: Vec<String> = calls.frames.iter().map(|frame| one_frame(&frame.text)).collect();
-    each_stack(calls, &texts, 1, |stack, _, ticks| Ok(writeln!(out, "{stack} {ticks}")?))
+    each_stack(calls, &texts(calls), 1, |stack, _, ticks| Ok(writeln!(out, "{stack} {ticks}")?))
 }
 
-/// `text` without the character that parts frames.
-pub(super) fn one_frame(text: &str) -> String {
-    text.replace(';', ":")
+/// Each frame's text, without the character that parts frames, and so that no line passes for a comment.
+pub(super) fn texts(calls: &Calls) -> Vec<String> {
+    let escape = |text: &str| if text == "#" || text.starts_with("# ") { "\\" } else { "" };
+    calls.frames.iter().map(|frame| format!("{}{}", escape(&frame.text), frame.text.replace(';', ":"))).collect()
 }
 
 /// Visits the text, node and ticks of each stack. Nodes with fewer than `least` ticks count as their caller's own.

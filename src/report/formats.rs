@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Report, flamegraph, folded, json, summary, tables};
+use super::{Report, callgrind, dot, firefox, flamegraph, folded, json, pprof, speedscope, summary, tables, tree};
 use crate::profile::Timelines;
 
 /// How a format is written.
@@ -50,6 +50,19 @@ impl Format {
         Self { without_samples: true, ..self }
     }
 
+    const fn by_time(self) -> Self {
+        Self { timelines: Timelines { by_time: true, ..self.timelines }, ..self }
+    }
+
+    const fn by_step(self) -> Self {
+        Self { timelines: Timelines { by_step: true, ..self.timelines }, ..self }
+    }
+
+    /// A format that is known to be in the table.
+    pub fn of(name: &'static str) -> &'static Self {
+        Self::named(name).expect("the format is in the table")
+    }
+
     /// The format that `-f name` asks for.
     pub fn named(name: &str) -> Option<&'static Self> {
         FORMATS.iter().find(|format| format.names.contains(&name))
@@ -83,4 +96,14 @@ pub static FORMATS: &[Format] = &[
     Format::new(&["folded", "raw"], &["*.folded"], Render::Stream(folded::write)),
     Format::new(&["summary"], &["*.txt"], Render::Stream(summary::write)),
     Format::new(&["json"], &["*.json"], Render::Stream(json::write)),
+    Format::new(&["tree"], &[], Render::Stream(tree::write)),
+    Format::new(&["dot"], &["*.dot"], Render::Stream(dot::write)),
+    Format::new(&["callgrind"], &["*.callgrind", "callgrind.out*"], Render::Stream(callgrind::write)),
+    Format::new(&["pprof"], &["*.pb.gz", "*.pprof"], Render::Stream(pprof::write))
+        .by_default_in("profile.pb.gz")
+        .by_step(),
+    Format::new(&["speedscope"], &["*.speedscope.json"], Render::Stream(speedscope::write)).by_time(),
+    Format::new(&["firefox"], &["*.profile.json.gz", "*.json.gz"], Render::Stream(firefox::write))
+        .by_default_in("modelly-spy.profile.json.gz")
+        .by_time(),
 ];

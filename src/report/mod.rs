@@ -1,13 +1,26 @@
 //! The outputs: one file a format, each a function of a [`Report`] and a row in [`formats::FORMATS`].
 
+mod callgrind;
 pub mod destination;
+pub mod diff;
+mod dot;
+mod firefox;
 pub mod flamegraph;
 mod folded;
 pub mod formats;
 mod json;
 pub mod outputs;
+mod pprof;
+mod speedscope;
 mod summary;
 mod tables;
+mod tree;
+
+use std::io::Write;
+
+use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 use crate::profile::{Calls, Input, Profile};
 
@@ -20,6 +33,15 @@ pub struct Style {
     pub inverted: bool,
     /// The most rows of a table of functions.
     pub limit: Option<usize>,
+    /// The smallest share that a call tree or a call graph draws.
+    pub min_percent: Option<f64>,
+}
+
+impl Style {
+    /// The fewest ticks that are drawn, where a format's own choice is `default_percent`.
+    fn least_ticks(&self, calls: &Calls, default_percent: f64) -> u64 {
+        ((calls.ticks() as f64 * self.min_percent.unwrap_or(default_percent) / 100.0).ceil() as u64).max(1)
+    }
 }
 
 /// What a format renders.
@@ -39,4 +61,12 @@ impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile, style: Style, inputs: &'a [Input]) -> Self {
         Self { profile, calls: profile.calls(), style, inputs }
     }
+}
+
+/// Compresses what `render` writes.
+fn gzipped(out: &mut dyn Write, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut encoder = GzEncoder::new(out, Compression::new(2));
+    render(&mut encoder)?;
+    encoder.finish()?;
+    Ok(())
 }

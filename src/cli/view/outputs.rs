@@ -1,17 +1,15 @@
 //! `-o` and `-f`: from what the user typed to the files that are written.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use super::{ViewArgs, usage};
+use super::usage;
 use crate::profile::{Input, Profile, View, Who};
-use crate::recording::{Existing, Writer};
-use crate::report::destination::{Destination, give_to_invoker};
-use crate::report::formats::{FORMATS, Format, Render, TABLES};
+use crate::report::destination::Destination;
+use crate::report::formats::{FORMATS, Format, TABLES};
 use crate::report::outputs::{self, Output, same_file, say};
 use crate::report::{Report, Style};
 
@@ -21,36 +19,23 @@ use crate::report::{Report, Style};
 pub struct OutputArgs {
     /// Where to write, in the format that the name implies; repeatable. - is standard output
     #[arg(short, long, value_name = "FILE")]
-    output: Vec<PathBuf>,
+    pub(super) output: Vec<PathBuf>,
     /// The format, whatever the name. Without -o, text goes to standard output
     #[arg(short, long, value_parser = format_names())]
-    format: Option<String>,
+    pub(super) format: Option<String>,
     /// Replace a recording that exists
     #[arg(long)]
-    force: bool,
+    pub(super) force: bool,
 }
 
 fn format_names() -> PossibleValuesParser {
     PossibleValuesParser::new(FORMATS.iter().map(|it| PossibleValue::new(it.names[0]).aliases(&it.names[1..])))
 }
 
-/// What the names of a recorder's outputs depend on.
-#[derive(Clone, Copy, Default)]
-pub struct Recorder<'a> {
-    /// What is being profiled, as [`crate::profile::names::program`] gives it.
-    pub program: &'a str,
-    /// Set where this is one of a job's many recorders, which were all given the same outputs.
-    pub rank: Option<u32>,
-    /// `--append`.
-    pub append: bool,
-    /// A launched command owns standard output.
-    pub launched: bool,
-}
-
 impl OutputArgs {
     /// Renders `inputs` under `view`, as `report` does.
     pub fn report(&self, inputs: &[Input], view: View, style: Style) -> Result<()> {
-        let mut outputs = self.named(|_| None)?;
+        let mut outputs = named_outputs(&self.output, self.format.as_deref(), |_| None)?;
         if outputs.is_empty() {
             outputs.push(Output { format: &TABLES, to: Destination::Stdout });
         }
@@ -58,7 +43,7 @@ impl OutputArgs {
         {
             return Err(usage(format!("a recording is written whole, so {filter} cannot apply to it")));
         }
-        check(&outputs, inputs, self.force)?;
+        check_outputs(&outputs, inputs, self.force)?;
         let profile = Profile::read(inputs, View { timelines: outputs::timelines(&outputs), ..view })?;
         if profile.ticks() == 0 && !outputs.iter().all(|output| output.format.without_samples) {
             profile.notices().iter().for_each(|notice| say(&format!("note: {notice}")));
@@ -66,104 +51,34 @@ impl OutputArgs {
         }
         write(&outputs, &Report::new(&profile, style, inputs))
     }
+}
 
-    /// Checks everything that a recorder is to write, before it samples. Nothing is replaced yet.
-    pub fn prepare(&self, view: &ViewArgs, recorder: Recorder) -> Result<Prepared> {
-        let (mut outputs, existing) = match (recorder.append, self.force) {
-            (true, true) => return Err(usage("--append adds to a recording and --force replaces it: give one")),
-            (append, force) => {
-                let existing = [(append, Existing::Append), (force, Existing::Replace)];
-                let existing = existing.into_iter().find_map(|(given, existing)| given.then_some(existing));
-                (self.for_recorder(recorder)?, existing.unwrap_or(Existing::Refuse))
-            }
-        };
-        let own = outputs.iter().position(|output| output.format.is_recording() && output.file().is_some());
-        let named = !self.output.is_empty() && own.is_some();
-        if recorder.append && !named {
-            return Err(usage("--append needs the recording to add to: name it with -o FILE.mspy"));
-        }
-        for (index, output) in outputs.iter().enumerate() {
-            output.check(&[], self.force || (recorder.append && Some(index) == own))?;
-        }
-        check_distinct(&outputs)?;
-        let recording = own.and_then(|own| outputs.remove(own).file().map(Path::to_owned));
-        if let Some(path) = recording.as_ref().filter(|path| recorder.append && path.exists()) {
-            crate::recording::Reader::open(path).with_context(|| format!("cannot append to {}", path.display()))?;
-        }
-        let temporary = recording.is_none();
-        let recording = recording.unwrap_or_else(|| {
-            std::env::temp_dir().join(format!("modelly-spy-{}-{}", std::process::id(), fresh_name(recorder)))
-        });
-        Destination::File(recording.clone()).check()?;
-        Ok(Prepared { view: view.view()?, style: view.style(), outputs, recording, temporary, existing })
+/// The outputs that `-o` and `-f` name. `special` may claim a path first.
+pub fn named_outputs(
+    paths: &[PathBuf],
+    format: Option<&str>,
+    special: impl Fn(&Path) -> Option<Output>,
+) -> Result<Vec<Output>> {
+    let given = format.and_then(Format::named);
+    if paths.is_empty() {
+        let to = |format: &Format| format.default_file.map_or(Destination::Stdout, |it| Destination::File(it.into()));
+        return Ok(Vec::from_iter(given.map(|format| Output { format, to: to(format) })));
     }
-
-    fn for_recorder(&self, recorder: Recorder) -> Result<Vec<Output>> {
-        let of = |name| Format::named(name).expect("the format is in the table");
-        let fresh = |folder: &Path| {
-            let name = fresh_name(recorder);
-            let numbered = (2..).map(|number| name.replace(".mspy", &format!("-{number}.mspy")));
-            let mut paths = std::iter::once(name.clone()).chain(numbered).map(|name| folder.join(name));
-            let path = paths.find(|path| !path.exists()).expect("there is no end of numbers");
-            Output { format: of("recording"), to: Destination::File(path) }
-        };
-        let wants_recording = self.format.as_deref().is_none_or(|name| of(name).is_recording());
-        if self.output.is_empty() && wants_recording {
-            let mut outputs = vec![fresh(Path::new(""))];
-            // A job's ranks would each print tables of their own share. `report` gives those of the whole.
-            if self.format.is_none() && recorder.rank.is_none() {
-                let to = if recorder.launched { Destination::Stderr } else { Destination::Stdout };
-                outputs.push(Output { format: of("flamegraph"), to: Destination::File("flamegraph.svg".into()) });
-                outputs.push(Output { format: &TABLES, to });
-            }
-            return Ok(outputs);
-        }
-        let is_folder = |path: &Path| {
-            let to_be_made = recorder.rank.is_some() && path.extension().is_none() && !path.exists() && path != "-";
-            wants_recording && (path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") || to_be_made)
-        };
-        let folders: Vec<_> = self.output.iter().filter(|path| is_folder(path)).collect();
-        folders.iter().try_for_each(|folder| make_folder(folder))?;
-        let mut outputs = self.named(|path| folders.iter().any(|it| *it == path).then(|| fresh(path)))?;
-        for output in &mut outputs {
-            let in_folder = |path: &Path| folders.iter().any(|folder| path.parent() == Some(folder));
-            if let (Destination::File(path), Some(rank)) = (&mut output.to, recorder.rank)
-                && !(output.format.is_recording() && in_folder(path))
-                && !matches!(output.format.render, Render::Files(_) if output.format.patterns.is_empty())
-            {
-                *path = for_rank(path, rank);
-            }
-        }
-        Ok(outputs)
+    // Among several outputs, `-f` is for those whose names say nothing.
+    let implied = |path: &Path| Format::of_path(path).map(|(format, _)| format);
+    let outright = given.filter(|_| paths.len() == 1);
+    if let Some(given) = given.filter(|_| outright.is_none())
+        && paths.iter().all(|path| implied(path).is_some_and(|it| it.names != given.names))
+    {
+        return Err(usage(format!("every -o names a format other than {}: add one for it, or -o -", given.names[0])));
     }
-
-    /// The outputs that the options name. `special` may claim a path first.
-    fn named(&self, special: impl Fn(&Path) -> Option<Output>) -> Result<Vec<Output>> {
-        let given = self.format.as_deref().and_then(Format::named);
-        if self.output.is_empty() {
-            let to =
-                |format: &Format| format.default_file.map_or(Destination::Stdout, |it| Destination::File(it.into()));
-            return Ok(Vec::from_iter(given.map(|format| Output { format, to: to(format) })));
-        }
-        // Among several outputs, `-f` is for those whose names say nothing.
-        let implied = |path: &Path| Format::of_path(path).map(|(format, _)| format);
-        let outright = given.filter(|_| self.output.len() == 1);
-        if let Some(given) = given.filter(|_| outright.is_none())
-            && self.output.iter().all(|path| implied(path).is_some_and(|it| it.names != given.names))
-        {
-            return Err(usage(format!(
-                "every -o names a format other than {}: add one for it, or -o -",
-                given.names[0]
-            )));
-        }
-        let output = |path: &PathBuf| {
-            let to = Destination::of(path);
-            let tables = (!matches!(to, Destination::File(_))).then_some(&TABLES);
-            let format = outright.or_else(|| implied(path)).or(given).or(tables);
-            special(path).or(format.map(|format| Output { format, to })).ok_or_else(|| unknown_name(path))
-        };
-        self.output.iter().map(output).collect()
-    }
+    let output = |path: &PathBuf| {
+        let to = Destination::of(path);
+        let tables = (!matches!(to, Destination::File(_))).then_some(&TABLES);
+        let format = outright.or_else(|| implied(path)).or(given).or(tables);
+        special(path).or(format.map(|format| Output { format, to })).ok_or_else(|| unknown_name(path))
+    };
+    paths.iter().map(output).collect()
 }
 
 fn unknown_name(path: &Path) -> anyhow::Error {
@@ -171,47 +86,13 @@ fn unknown_name(path: &Path) -> anyhow::Error {
     usage(format!("the name {} implies no format: give -f, or use one of {}", path.display(), patterns.join(" ")))
 }
 
-/// A text as part of a file's name.
-fn tame(text: &str) -> String {
-    text.chars().take(40).map(|c| if c.is_alphanumeric() || "-_".contains(c) { c } else { '_' }).collect()
-}
-
-fn host_and_rank(rank: u32) -> String {
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    format!("{}-rank{rank}", tame(host.to_string_lossy().split('.').next().unwrap_or_default()))
-}
-
-/// `PROGRAM-DATE-TIME.mspy`, with the host and rank of a job's recorder.
-fn fresh_name(recorder: Recorder) -> String {
-    let program = tame(recorder.program.trim_end_matches(".py"));
-    let program = Some(program.trim_start_matches('-')).filter(|name| !name.is_empty()).unwrap_or("profile");
-    let rank = recorder.rank.map_or(String::new(), |rank| format!("-{}", host_and_rank(rank)));
-    format!("{program}-{}{rank}.mspy", jiff::ZonedDateTime::now().strftime("%Y%m%d-%H%M%S"))
-}
-
-/// `path` with the host and rank in front of the ending that chooses its format.
-fn for_rank(path: &Path, rank: u32) -> PathBuf {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let ending = Format::of_path(path).and_then(|(_, pattern)| pattern.strip_prefix('*')).unwrap_or("");
-    let (stem, ending) = name.split_at_checked(name.len().saturating_sub(ending.len())).unwrap_or((&name, ""));
-    path.with_file_name(format!("{stem}-{}{ending}", host_and_rank(rank)))
-}
-
-fn make_folder(folder: &Path) -> Result<()> {
-    match std::fs::create_dir(folder).and_then(|()| File::open(folder)) {
-        Ok(made) => give_to_invoker(&made),
-        Err(_) if folder.is_dir() => {}
-        Err(error) => return Err(error).with_context(|| format!("cannot make the folder {}", folder.display())),
-    }
-    Ok(())
-}
-
-fn check(outputs: &[Output], inputs: &[Input], force: bool) -> Result<()> {
+/// Fails unless all of `outputs` can be written without harm.
+pub fn check_outputs(outputs: &[Output], inputs: &[Input], force: bool) -> Result<()> {
     outputs.iter().try_for_each(|output| output.check(inputs, force))?;
     check_distinct(outputs)
 }
 
-fn check_distinct(outputs: &[Output]) -> Result<()> {
+pub(super) fn check_distinct(outputs: &[Output]) -> Result<()> {
     let files: Vec<_> = outputs.iter().filter_map(Output::file).collect();
     match files.iter().enumerate().find(|&(index, file)| files[..index].iter().any(|other| same_file(file, other))) {
         Some((_, file)) => Err(usage(format!("{} is named twice as an output", file.display()))),
@@ -219,7 +100,7 @@ fn check_distinct(outputs: &[Output]) -> Result<()> {
     }
 }
 
-fn write(outputs: &[Output], report: &Report) -> Result<()> {
+pub(super) fn write(outputs: &[Output], report: &Report) -> Result<()> {
     // Tables carry the notices, and a terminal need not show them twice.
     let on_terminal = |output: &Output| {
         ["tables", "summary"].contains(&output.format.names[0])
@@ -255,70 +136,5 @@ pub fn why_empty(profile: &Profile, inputs: &[Input]) -> String {
         _ if !filters.is_empty() => format!("no samples match {filters}"),
         Who::Gil => "no samples match --gil: no thread held the GIL".into(),
         _ => "no samples count, since no thread ran: --idle counts those that sleep".into(),
-    }
-}
-
-/// A recorder's outputs, checked and waiting for samples.
-pub struct Prepared {
-    view: View,
-    style: Style,
-    /// All but the recording itself.
-    outputs: Vec<Output>,
-    recording: PathBuf,
-    temporary: bool,
-    existing: Existing,
-}
-
-impl Prepared {
-    /// The view that was asked for, with the texts of the rule files.
-    pub fn view(&self) -> &View {
-        &self.view
-    }
-
-    /// Where the recording goes: a temporary file, if none was asked for.
-    pub fn recording(&self) -> &Path {
-        &self.recording
-    }
-
-    /// Makes, empties or extends the recording. Call it once the target is attached, so that a failure to attach
-    /// leaves nothing behind and costs no earlier recording.
-    pub fn open(&self) -> Result<Writer> {
-        let found = self.recording.metadata().ok();
-        // An empty file, as `mktemp` leaves, holds nothing to lose.
-        let empty = !self.temporary && found.as_ref().is_some_and(|found| found.len() == 0);
-        let existing = match self.existing {
-            _ if self.temporary => Existing::Refuse,
-            Existing::Refuse if empty => Existing::Replace,
-            existing => existing,
-        };
-        let writer = Writer::open(&self.recording, existing)?;
-        if found.is_none() {
-            give_to_invoker(writer.file());
-        }
-        Ok(writer)
-    }
-
-    /// Writes the outputs from the recording, as `report` would. Drop the writer first.
-    pub fn render(self) -> Result<()> {
-        if !self.temporary {
-            say(&format!("wrote {}", self.recording.display()));
-        }
-        if self.outputs.is_empty() {
-            return Ok(());
-        }
-        let render = || {
-            let inputs = Input::find(std::slice::from_ref(&self.recording))?;
-            let view = View { timelines: outputs::timelines(&self.outputs), ..self.view.clone() };
-            let profile = Profile::read(&inputs, view)?;
-            if profile.ticks() == 0 {
-                say(&format!("warning: {}", why_empty(&profile, &inputs)));
-            }
-            write(&self.outputs, &Report::new(&profile, self.style.clone(), &inputs))
-        };
-        render().inspect_err(|_| say(&format!("the samples are kept in {}", self.recording.display())))?;
-        if self.temporary {
-            std::fs::remove_file(&self.recording)?;
-        }
-        Ok(())
     }
 }
