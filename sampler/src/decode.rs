@@ -5,9 +5,10 @@ use std::sync::Arc;
 use crate::engine::Engine;
 use crate::event::{Activity, Frame, Loss, Stack};
 use crate::join;
-use crate::memory::Memory;
+use crate::memory::{Layered, Live, Memory};
 use crate::outbox::Outbox;
-use crate::python::Ending;
+use crate::probe::{Findings, Prober, Probes};
+use crate::python::{self, Ending};
 use crate::snapshot::Snapshot;
 use crate::space::{Lookup, Registry};
 use crate::tree::{Fate, Moment, Process, Program, Taken, Thread};
@@ -26,6 +27,8 @@ pub struct Round<'a> {
     pub outbox: &'a mut Outbox,
     /// Room for one stack's native frames.
     pub native: &'a mut Vec<unwind::Frame>,
+    /// What to read from the variables of Python frames.
+    pub probes: Option<&'a Arc<dyn Probes>>,
 }
 
 impl Round<'_> {
@@ -37,15 +40,15 @@ impl Round<'_> {
             taken.sort_by_key(Taken::time);
             for entry in taken {
                 let (time, ticks) = (entry.time(), entry.ticks());
-                let mut decode = |snapshot| match fate {
+                let mut decode = |snapshot, asleep| match fate {
                     // It cannot be told which program a snapshot is of.
                     Fate::Replaced => Err(Loss::Exec),
-                    _ => self.snapshot(&mut process.program, thread, &snapshot, fate).map(Arc::new),
+                    _ => self.snapshot(&mut process.program, thread, &snapshot, fate, asleep).map(Arc::new),
                 };
                 let (stack, activity) = match entry {
-                    Taken::Running(snapshot, _) => (decode(snapshot), Activity::Running),
+                    Taken::Running(snapshot, _) => (decode(snapshot, false), Activity::Running),
                     Taken::FellAsleep(snapshot) => {
-                        thread.sleeping_stack = decode(snapshot);
+                        thread.sleeping_stack = decode(snapshot, true);
                         if matches!(thread.sleeping_stack, Err(Loss::UnknownThread)) {
                             thread.forget_sleep(self.moment);
                         }
@@ -76,6 +79,7 @@ impl Round<'_> {
         thread: &mut Thread,
         snapshot: &Snapshot,
         fate: Fate,
+        asleep: bool,
     ) -> Result<Stack, Loss> {
         let (live, round) = ((fate == Fate::Same).then_some(program.live), self.moment.time);
         let mut modules =
@@ -83,7 +87,7 @@ impl Round<'_> {
         let end = unwind(&snapshot.registers, snapshot, &program.live, &mut modules, self.native);
         program.find_python(self.outbox);
 
-        let reading = program.python.as_mut().zip(thread.plan.python.as_ref()).and_then(|(python, state)| {
+        let mut reading = program.python.as_mut().zip(thread.plan.python.as_ref()).and_then(|(python, state)| {
             python.read(state, snapshot, live.as_ref().map(|live| live as &dyn Memory), round)
         });
         let depth = learn_depth(thread, snapshot, self.native, end);
@@ -92,11 +96,14 @@ impl Round<'_> {
             thread.demotion.renew(snapshot.time);
         }
 
+        let whole = reading.as_mut().filter(|reading| reading.ending != Ending::Torn);
+        let found = whole.and_then(|reading| self.probe(program, thread, &mut reading.frames, snapshot, live, asleep));
+        let found = found.unwrap_or_default();
         match (&program.python, reading) {
             (_, Some(reading)) if reading.ending == Ending::Torn => Err(Loss::Torn),
             (Some(python), Some(reading)) if reading.frames.iter().any(|frame| frame.call.is_some()) => {
                 let frames = join::join(self.native, reading.frames, reading.ending, python);
-                Ok(Stack { frames, gil: reading.gil, gc: reading.gc })
+                Ok(Stack { frames, gil: reading.gil, gc: reading.gc, found })
             }
             // An eval loop that is the innermost frame may be just starting or ending, with no frame linked.
             (Some(python), reading)
@@ -107,9 +114,35 @@ impl Round<'_> {
             }
             (_, reading) => {
                 let (gil, gc) = reading.map_or((false, false), |reading| (reading.gil, reading.gc));
-                Ok(Stack { frames: join::native_only(self.native), gil, gc })
+                Ok(Stack { frames: join::native_only(self.native), gil, gc, found })
             }
         }
+    }
+
+    /// Leaves notes on `frames`, reads the state of their model, and has the next ticks copy what that needs.
+    fn probe(
+        &self,
+        program: &mut Program,
+        thread: &mut Thread,
+        frames: &mut [python::Frame],
+        snapshot: &Snapshot,
+        live: Option<Live>,
+        asleep: bool,
+    ) -> Option<Findings> {
+        let (python, probes) = (program.python.as_ref()?, self.probes?);
+        let prober = program.prober.get_or_insert_with(|| Prober::new(probes.clone(), &python.layout));
+        let live = live.as_ref().map(|live| live as &dyn Memory);
+        let mut found = prober.probe(&mut thread.probed, frames, snapshot, live);
+        // A sleeper is not copied again, but while it holds still its memory is as it was at the tick.
+        if let Some(live) = live.filter(|_| asleep && thread.probed.missed_a_watch() && thread.has_held_still()) {
+            found = prober.probe(&mut thread.probed, frames, &Layered(snapshot, live), Some(live));
+        }
+        thread.plan.watches.clear();
+        thread.plan.watches.extend(python.watches(thread.plan.python.as_ref()?).chain(thread.probed.watches()));
+        if let Some(name) = thread.probed.name().filter(|name| *name != thread.info.name) {
+            thread.rename(name.to_owned());
+        }
+        Some(found)
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crate::engine::Engine;
+use crate::probe::{Findings, Note};
 use crate::python::Code;
 use crate::space::Binary;
 
@@ -87,6 +88,8 @@ pub enum Frame {
         line: u32,
         /// The real class of its first argument.
         class: Option<Arc<str>>,
+        /// What probes read from its variables.
+        notes: Vec<Note>,
     },
     /// Machine code from a file.
     Native {
@@ -118,6 +121,8 @@ pub struct Stack {
     pub gil: bool,
     /// Whether it was collecting garbage.
     pub gc: bool,
+    /// What probes found of its model.
+    pub found: Findings,
 }
 
 /// Whether a thread ran.

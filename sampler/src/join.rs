@@ -60,7 +60,7 @@ pub fn join(
         while let Some(frame) = python.next_if(is_due) {
             in_python |= frame.call.is_some();
             frames.extend(frame.call.map(|call| match call.code {
-                Some(code) => Frame::Python { code, line: call.line, class: call.class },
+                Some(code) => Frame::Python { code, line: call.line, class: call.class, notes: call.notes },
                 None => Frame::Freed,
             }));
         }

@@ -24,6 +24,7 @@ mod space;
 mod tree;
 mod unwind;
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use access::Error;
@@ -37,7 +38,7 @@ pub use python::Code;
 pub use space::{Binary, Image};
 
 /// How to sample.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Config {
     /// Ticks a second.
     pub rate_hz: f64,
@@ -51,12 +52,22 @@ pub struct Config {
     pub open_ended: bool,
     /// How often the ticks of a sleep that is still going on are delivered.
     pub sleep_interval: Duration,
+    /// What to read from the variables of Python frames.
+    pub probes: Option<Arc<dyn probe::Probes>>,
 }
 
 impl Default for Config {
     fn default() -> Self {
         let sleep_interval = Duration::from_millis(500);
-        Self { rate_hz: 199.0, engine: None, follow_children: true, duration: None, open_ended: false, sleep_interval }
+        Self {
+            rate_hz: 199.0,
+            engine: None,
+            follow_children: true,
+            duration: None,
+            open_ended: false,
+            sleep_interval,
+            probes: None,
+        }
     }
 }
 

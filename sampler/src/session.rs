@@ -411,7 +411,7 @@ impl Session {
                 process.threads.values_mut().for_each(|thread| thread.count_sleep(self.moment));
             }
             let (registry, outbox, native) = (&mut self.tree.registry, &mut self.outbox, &mut self.native);
-            Round { moment, registry, outbox, native }.process(process, fate);
+            Round { moment, registry, outbox, native, probes: self.config.probes.as_ref() }.process(process, fate);
             process.bury_threads(|mut thread| self.assigner.release(&mut thread, &mut self.outbox));
             if fate != Fate::Same || (process.threads.is_empty() && !process.find_threads(moment.time)) {
                 member

@@ -2,11 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sampler::{Config, Engine};
 
+use crate::model::rules::Rules;
 use crate::record::Options;
 
 /// The kernel's clock ticks no faster than 100 kHz, and each tick takes over 10 µs of the target's time.
@@ -84,6 +86,7 @@ impl SamplingArgs {
             engine,
             follow_children: !self.no_subprocesses,
             duration: self.duration,
+            probes: Some(Arc::new(Rules::new(rules)?)),
             ..defaults
         };
         Ok(Options { sampling, symbols: symbolizer::Options::from_env(self.debug_dir.clone()), rules: rules.to_vec() })

@@ -92,6 +92,17 @@ struct Awaited {
     method: Option<String>,
 }
 
+impl Awaited {
+    /// A loop that was given a function, and not a method's name, has an empty note.
+    fn method_of<'a>(&'a self, callee: &Frame<'a>) -> &'a str {
+        match self.method.as_deref() {
+            Some("") => callee.name,
+            Some(method) => method,
+            None => callee.short_name(),
+        }
+    }
+}
+
 /// The outcome of [`Scope::enter`].
 #[derive(Debug)]
 pub struct Entered<'r> {
@@ -101,6 +112,8 @@ pub struct Entered<'r> {
     pub label: Option<Label>,
     /// The rule that applies to this frame.
     pub rule: Option<&'r Rule>,
+    /// If a loop called this frame for an agent: what the label calls the method.
+    pub method: Option<String>,
 }
 
 impl Scope {
@@ -124,9 +137,9 @@ impl Scope {
         let applies = |rule: &Rule| rule.only_if.is_none() || rule.role.is_some_and(|r| frame.note(r.name()).is_some());
         let index = frame.meaning.rules.iter().copied().find(|&index| applies(rules.rule(index)));
         let rule = index.map(|index| rules.rule(index));
-        let mut scope = self.clone();
+        let (mut scope, mut has_own_role) = (self.clone(), false);
         let label = match (index, rule.and_then(|rule| rule.role)) {
-            (_, Some(Role::Wrapper)) => return Entered { scope, label: None, rule },
+            (_, Some(Role::Wrapper)) => return Entered { scope, label: None, rule, method: None },
             (Some(index), Some(role)) if role == Role::Loop || rules.rule(index).callee => {
                 scope.await_callee(index, rules.rule(index), frame);
                 None
@@ -134,14 +147,16 @@ impl Scope {
             (_, None | Some(Role::Reporter | Role::Run | Role::Setup)) => scope.as_callee(rules, frame),
             (_, Some(Role::Agent)) if scope.awaited.is_some() => scope.as_callee(rules, frame),
             (_, Some(role)) => {
-                scope.awaited = None;
+                (scope.awaited, has_own_role) = (None, true);
                 rule.and_then(|rule| scope.open(role, rule, rule.renamed(frame.name), frame))
             }
         };
         if frame.meaning.kind == FunctionKind::Python {
             scope.from_framework = frame.meaning.origin == Origin::Framework;
         }
-        Entered { scope, label, rule }
+        let from_loop = !has_own_role && label.as_ref().is_some_and(|label| label.role == Role::Agent);
+        let method = self.awaited.as_ref().filter(|_| from_loop).map(|awaited| awaited.method_of(frame).to_owned());
+        Entered { scope, label, rule, method }
     }
 
     fn await_callee(&mut self, index: usize, rule: &Rule, frame: &Frame) {
@@ -174,7 +189,7 @@ impl Scope {
         if role != Role::Loop {
             return self.open(role, rule, rule.name.as_deref(), frame);
         }
-        let method = awaited.method.as_deref().unwrap_or_else(|| callable_name(frame));
+        let method = awaited.method_of(frame);
         Some(Label { role: Role::Agent, name: format!("{}.{method} ({})", frame.owner(), awaited.kind) })
     }
 
@@ -236,11 +251,6 @@ impl Scope {
 /// What a loop's operations are called in brackets, such as `shuffle_do`.
 pub fn loop_kind<'a>(rule: &'a Rule, frame: &Frame<'a>) -> &'a str {
     rule.kind.as_deref().unwrap_or(frame.short_name())
-}
-
-/// How a loop's callee is named when the loop was given a function and not a method's name.
-pub fn callable_name<'a>(callee: &Frame<'a>) -> &'a str {
-    if callee.meaning.kind == FunctionKind::Python { callee.name } else { callee.short_name() }
 }
 
 /// The standard's spelling of an MPI function: `PMPI_Allreduce`, `mpi_allreduce_` and `allreduce` are `MPI_Allreduce`.

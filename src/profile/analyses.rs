@@ -36,10 +36,12 @@ pub trait Analysis {
 pub struct Analyses {
     /// How many steps the samples span.
     pub steps: Steps,
+    /// Where each model's steps go.
+    pub model: crate::model::Analysis,
 }
 
 impl Analyses {
-    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 1] {
-        [&mut self.steps]
+    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 2] {
+        [&mut self.steps, &mut self.model]
     }
 }

@@ -5,6 +5,7 @@ pub mod launch;
 pub mod names;
 pub mod recorder;
 pub mod signals;
+mod state;
 
 use std::time::Instant;
 

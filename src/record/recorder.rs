@@ -9,8 +9,9 @@ use sampler::{Activity, Code, Event, ProcessInfo, ThreadInfo};
 
 use super::intern::{Cache, Interner};
 use super::names::Names;
+use super::state::States;
 use crate::profile::names::package_path;
-use crate::recording::schema::{self, Batch, Frame, Function, FunctionKind, Run, flag};
+use crate::recording::schema::{self, Batch, Frame, Function, FunctionKind, Note, Run, flag};
 
 /// The description of a run that began at `started`.
 pub fn describe_run(started: SystemTime, rate_hz: f64, rules: Vec<String>) -> Run {
@@ -42,6 +43,7 @@ pub struct Recorder {
     short_paths: Cache<u32, u32>,
     /// The frames at each address that has been named.
     native: Cache<(u64, u64, bool), Arc<[u32]>>,
+    states: States,
 }
 
 impl Recorder {
@@ -49,7 +51,17 @@ impl Recorder {
     pub fn new(run: Run, from_ns: u64) -> Self {
         let (mut tables, known, python, short_paths, native): (Interner, _, _, _, _) = Default::default();
         tables.batch.run = Some(run);
-        Self { tables, from_ns, known, processes: 0, threads: 0, python, short_paths, native }
+        Self {
+            tables,
+            from_ns,
+            known,
+            processes: 0,
+            threads: 0,
+            python,
+            short_paths,
+            native,
+            states: States::default(),
+        }
     }
 
     /// Adds an event of a batch that was sent at `elapsed_ns`.
@@ -80,6 +92,7 @@ impl Recorder {
 
     /// Takes what has been added, as of `elapsed_ns`.
     pub fn take(&mut self, elapsed_ns: u64, finished: bool) -> Batch {
+        self.states.finish(&mut self.tables.batch.samples);
         Batch { elapsed_us: self.time_us(elapsed_ns), finished, ..std::mem::take(&mut self.tables.batch) }
     }
 
@@ -96,23 +109,31 @@ impl Recorder {
             (flag::GIL, sample.stack.gil),
             (flag::GC, sample.stack.gc),
         ];
-        let sample = schema::Sample {
+        let mut recorded = schema::Sample {
             thread: self.thread(&sample.thread),
             time_us: self.time_us(sample.time_ns),
             stack,
             ticks: sample.ticks,
             flags: flags.iter().filter(|(_, set)| *set).map(|(bit, _)| bit).sum(),
+            agent_set: sample.stack.found.agent_set,
+            set_size: sample.stack.found.set_size,
             ..Default::default()
         };
-        self.tables.batch.samples.push(sample);
+        if let Some(model) = &sample.stack.found.model {
+            self.states.describe(&mut recorded, model, &mut self.tables);
+        }
+        self.tables.batch.samples.push(recorded);
     }
 
     /// The stack `parent` with `frame` called from it.
     fn push(&mut self, parent: u32, frame: &sampler::Frame, process: &ProcessInfo, names: &mut Names) -> u32 {
         let frame = match frame {
-            sampler::Frame::Python { code, line, class } => {
+            sampler::Frame::Python { code, line, class, notes } => {
                 let class = self.tables.string(class.as_deref().unwrap_or_default());
-                Frame { function: self.python_function(code, process), line: *line, class, ..Default::default() }
+                let tables = &mut self.tables;
+                let notes =
+                    notes.iter().map(|it| Note { key: tables.string(it.0), value: tables.string(&it.1) }).collect();
+                Frame { function: self.python_function(code, process), line: *line, class, notes, ..Default::default() }
             }
             sampler::Frame::Native { binary, address, function, interpreter } => {
                 let key = (binary.id, *address, *interpreter);

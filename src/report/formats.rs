@@ -106,4 +106,6 @@ pub static FORMATS: &[Format] = &[
     Format::new(&["firefox"], &["*.profile.json.gz", "*.json.gz"], Render::Stream(firefox::write))
         .by_default_in("modelly-spy.profile.json.gz")
         .by_time(),
+    Format::new(&["model"], &[], Render::Stream(super::model::write)),
+    Format::new(&["csv"], &["*.csv"], Render::Stream(super::csv::write)).by_step(),
 ];

@@ -7,6 +7,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Report;
+use crate::model::results::Model;
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -18,7 +19,7 @@ struct Document<'a> {
     lost: &'a BTreeMap<String, u64>,
     notices: &'a [String],
     functions: Vec<Function<'a>>,
-    models: Vec<()>,
+    models: Vec<Model>,
     mpi: Option<()>,
 }
 
@@ -41,7 +42,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
         lost: profile.lost(),
         notices: profile.notices(),
         functions: frames.iter().map(|it| Function { name: &it.text, own: it.own, total: it.total }).collect(),
-        models: Vec::new(),
+        models: profile.analyses().model.models_with_steps(),
         mpi: None,
     };
     serde_json::to_writer_pretty(&mut *out, &document)?;

@@ -1,6 +1,7 @@
 //! The outputs: one file a format, each a function of a [`Report`] and a row in [`formats::FORMATS`].
 
 mod callgrind;
+mod csv;
 pub mod destination;
 pub mod diff;
 mod dot;
@@ -9,10 +10,12 @@ pub mod flamegraph;
 mod folded;
 pub mod formats;
 mod json;
+pub mod model;
 pub mod outputs;
 mod pprof;
 mod speedscope;
 mod summary;
+pub mod table;
 mod tables;
 mod tree;
 

@@ -4,13 +4,16 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Report, summary};
+use super::{Report, model, summary};
 
 /// How many functions fit on a screen below the other tables.
 const ROWS: usize = 25;
 
 pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
-    writeln!(out, "{}\n", report.profile.headline())?;
+    if !model::tables(report, out)? {
+        writeln!(out, "{}", report.profile.headline())?;
+    }
+    writeln!(out)?;
     summary::table(report, report.style.limit.unwrap_or(ROWS), out)?;
     summary::notices(report, out)
 }

@@ -32,12 +32,18 @@ pub enum Expression {
     Call(Builtin, Vec<Expression>),
 }
 
+impl Expression {
+    pub(super) fn as_text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+}
+
 /// The functions that an [`Expression`] can use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Builtin {
     /// `len(container)`.
     Len,
-    /// `str(value)`: the value if it is a string, else nothing.
+    /// `str(value)`: the value if it is a string, else empty text.
     Str,
     /// `isinstance(value, 'module.Class')`.
     IsInstance,

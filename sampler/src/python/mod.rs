@@ -19,6 +19,7 @@ pub use code::{Code, is_referenced};
 pub use layout::{COPIED_LOCALS, Layout};
 
 use crate::memory::Memory;
+use crate::probe::Note;
 use crate::snapshot::{Snapshot, Watch, span};
 use crate::space::AddressSpace;
 
@@ -95,6 +96,8 @@ pub struct Call {
     pub class_address: u64,
     /// The address of its local variables.
     pub locals: u64,
+    /// What probes read from them.
+    pub notes: Vec<Note>,
 }
 
 /// What the interpreter's state says about a thread.
@@ -205,8 +208,14 @@ impl Runtime {
         let ending = chain::walk(layout, state.address, snapshot, &mut self.links);
         let mut frames = Vec::with_capacity(self.links.len());
         for link in &self.links {
-            let mut call =
-                link.is_call.then(|| Call { code: None, line: 0, class: None, class_address: 0, locals: link.locals });
+            let mut call = link.is_call.then(|| Call {
+                code: None,
+                line: 0,
+                class: None,
+                class_address: 0,
+                locals: link.locals,
+                notes: Vec::new(),
+            });
             if let Some(shown) = &mut call
                 && let Some(entry) = self.codes.get(layout, link.code, snapshot, live, round)
                 && let Some(index) = entry.instruction(layout, link, live)

@@ -15,6 +15,7 @@ use crate::clock;
 use crate::event::{Event, ProcessInfo, Rank, next_id};
 use crate::memory::{Live, Memory};
 use crate::outbox::Outbox;
+use crate::probe::Prober;
 use crate::python::Runtime;
 use crate::space::{AddressSpace, Registry, open_regular};
 
@@ -40,6 +41,8 @@ pub struct Program {
     pub space: AddressSpace,
     /// Its interpreter.
     pub python: Option<Runtime>,
+    /// Reads the variables of its frames.
+    pub prober: Option<Prober>,
     /// The version of `space` in which an interpreter was last looked for.
     searched: u64,
 }
@@ -135,7 +138,13 @@ impl Process {
             info: Arc::new(info),
             since,
             threads: BTreeMap::new(),
-            program: Program { live, space: AddressSpace::new(live, registry), python: None, searched: 0 },
+            program: Program {
+                live,
+                space: AddressSpace::new(live, registry),
+                python: None,
+                prober: None,
+                searched: 0,
+            },
             wants_thread_states: true,
             dead: FxHashSet::default(),
             fingerprint: (address, random),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::files::{self, Counters, Polled, Position};
 use crate::engine::Ticking;
 use crate::event::{Activity, ProcessInfo, Stack, ThreadInfo, next_id};
+use crate::probe::ThreadMemory;
 use crate::snapshot::{Plan, Snapshot};
 
 /// For how long after it ran a thread is looked at on every tick.
@@ -75,6 +76,8 @@ pub struct Thread {
     pub owed_ticks: f64,
     /// What to copy from it.
     pub plan: Plan,
+    /// What the prober keeps about it.
+    pub probed: ThreadMemory,
     /// Where its interpreter frames were last time.
     pub frame_pages: Vec<Range<u64>>,
     /// The most native stack that it has been seen to use.
@@ -117,6 +120,7 @@ impl Thread {
             last_ran: (time, 0),
             owed_ticks: 0.0,
             plan: Plan::default(),
+            probed: ThreadMemory::default(),
             frame_pages: Vec::new(),
             deepest: None,
             ticking: None,
@@ -208,8 +212,9 @@ impl Thread {
         self.taken.push(Taken::Running(snapshot, 1 + owed as u32));
     }
 
-    /// Gives later samples a new name, if `name` is one.
+    /// Gives later samples a new name, if `name` is one. The name that its program gave it comes before the kernel's.
     pub fn rename(&mut self, name: String) {
+        let name = self.probed.name().map_or(name, str::to_owned);
         if name != self.info.name {
             self.info =
                 Arc::new(ThreadInfo { id: next_id(), tid: self.info.tid, name, process: self.info.process.clone() });

@@ -157,6 +157,9 @@ pub struct Rule {
     /// The parameters of a run.
     #[serde(default, deserialize_with = "parsed")]
     pub point: Option<Expression>,
+    /// The name of the thread.
+    #[serde(default, deserialize_with = "parsed")]
+    pub thread: Option<Expression>,
     /// The `[state]` of the file that the rule is in.
     #[serde(skip)]
     pub state: Arc<State>,
@@ -236,7 +239,7 @@ impl Rule {
         if !self.file.is_empty() && !self.library.is_empty() {
             return Some("`file` is for Python and `library` for native code: write a rule for each".into());
         }
-        let keys: [(&str, bool, &[Role]); 8] = [
+        let keys: [(&str, bool, &[Role]); 9] = [
             ("callee", self.callee, &[Role::Step, Role::Iteration, Role::Event, Role::EntryPoint, Role::Loop]),
             ("model", self.model.is_some(), &[Role::Step, Role::Driver]),
             ("count", self.count.is_some(), &[Role::Step, Role::Driver]),
@@ -245,6 +248,7 @@ impl Rule {
             ("agents", self.agents.is_some(), &[Role::Loop]),
             ("reporter", self.reporter.is_some(), &[Role::Collect, Role::Reporter]),
             ("point", self.point.is_some(), &[Role::Run]),
+            ("thread", self.thread.is_some(), &[Role::Wrapper]),
         ];
         let misplaced = |given: bool, roles: &[Role]| given && !self.role.is_some_and(|role| roles.contains(&role));
         let (key, _, roles) = keys.into_iter().find(|&(_, given, roles)| misplaced(given, roles))?;

@@ -1,0 +1,360 @@
+//! Follows one model from sample to sample, and turns the moves of its counter into steps of known length.
+//!
+//! When the counter goes from `a` to `b`, the samples since it became `a` stand for `b - a` steps. That is exact in the
+//! count whether a step outlasts many ticks or a tick many steps, and unbiased in the time.
+
+use super::places::{Line, Name, Phase, Place, Places, Sort};
+use super::tally::{Cost, Group, Row, Tally, Visits};
+use crate::model::rules::Category;
+use crate::profile::{Seen, Source};
+use crate::recording::schema::{ModelState, Sample, flag};
+
+/// A sample, with what has been worked out about it.
+pub struct Tick<'a> {
+    pub sample: &'a Sample,
+    pub place: Place,
+    place_number: u32,
+    cost: Cost,
+    run: usize,
+    time_us: u64,
+    tick_s: f64,
+    resident_kib: u64,
+}
+
+impl<'a> Tick<'a> {
+    pub fn new(source: &Source, seen: Seen<'a>, place_number: u32, place: Place, resident_kib: u64) -> Self {
+        let (sample, tables) = (seen.sample, &source.tables);
+        // A sample that the view does not count still says which step the model is in.
+        let (seconds, ticks) = if seen.counted.is_some() { (seen.seconds, seen.ticks) } else { (0.0, 0) };
+        let part = |applies: bool| if applies { seconds } else { 0.0 };
+        let cost = Cost {
+            wall_s: seconds,
+            cpu_s: part(sample.flags & flag::RUNNING != 0),
+            gc_s: part(sample.flags & flag::GC != 0 || place.category == Some(Category::Gc)),
+            ticks: ticks.into(),
+        };
+        let (time_us, tick_s) = (tables.unix_us(sample.time_us), 1.0 / tables.run.rate_hz);
+        Self { sample, place, place_number, cost, run: tables.index, time_us, tick_s, resident_kib }
+    }
+}
+
+/// One model.
+#[derive(Default)]
+pub struct Track {
+    pub run: usize,
+    pub last_seen_us: u64,
+    together: usize,
+    apart: Option<usize>,
+    model: Name,
+    point: Name,
+    /// Whether its thread was sampled before it was.
+    began_in_view: bool,
+    /// The step under way. Until the counter is first read, it gathers the samples for step 0.
+    row: Row,
+    row_state: RowState,
+    /// The highest step that has been counted.
+    counted_to: Option<u64>,
+    agents: Option<u64>,
+    /// Agents created and agents alive, at the last reading of both.
+    turnover: Option<(u64, u64)>,
+    sizes: Vec<(Group, u64)>,
+    /// The site, the set and the step of the last sample in a loop.
+    visit: Option<(u32, u32, u64)>,
+    /// The line and the step of the collection of garbage under way, and its time so far.
+    pause: Option<(Line, Option<u64>, Cost)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum RowState {
+    /// The counter has not been read.
+    #[default]
+    Unnumbered,
+    /// The step began before the samples did.
+    Partial,
+    /// It has all of its samples; `after_gap` if the step before it had none.
+    Whole { after_gap: bool },
+    /// The thread has left the model, and the step has been added to the tallies.
+    Closed,
+}
+
+impl Track {
+    pub fn new(together: usize, apart: Option<usize>, tick: &Tick, began_in_view: bool, tallies: &mut [Tally]) -> Self {
+        let Place { model, point, .. } = tick.place;
+        let track = Self { together, apart, model, point, began_in_view, run: tick.run, ..Self::default() };
+        track.each(tallies, |tally| {
+            tally.runs += 1;
+            tally.expects_agents |= tick.place.expects_agents;
+            tally.points.entry(point).or_default().runs += 1;
+        });
+        track
+    }
+
+    pub fn tallies(&self) -> impl Iterator<Item = usize> + use<> {
+        [self.together].into_iter().chain(self.apart)
+    }
+
+    fn each(&self, tallies: &mut [Tally], mut change: impl FnMut(&mut Tally)) {
+        self.tallies().for_each(|tally| change(&mut tallies[tally]));
+    }
+
+    /// Whether `tick` is of this model, and not of another with the same number in a later recording.
+    pub fn continues_with(&self, tick: &Tick) -> bool {
+        tick.place.model == self.model && tick.sample.step.is_none_or(|step| step.saturating_add(1) >= self.row.step)
+    }
+
+    pub fn add(&mut self, tick: &Tick, source: &Source, places: &mut Places, tallies: &mut [Tally]) {
+        let (place, sample) = (&tick.place, tick.sample);
+        let is_counting = place.spinning.is_none() && self.row_state != RowState::Unnumbered;
+        let since_s = if is_counting { tick.time_us.saturating_sub(self.last_seen_us) as f64 / 1e6 } else { 0.0 };
+        if place.spinning.is_none() {
+            (self.run, self.last_seen_us) = (tick.run, tick.time_us);
+        }
+        self.each(tallies, |tally| {
+            *tally.costs.entry(tick.place_number).or_default() += tick.cost;
+            tally.tick_s = tally.tick_s.max(tick.tick_s);
+            tally.watched_s += since_s;
+        });
+        if place.spinning.is_some() {
+            return;
+        }
+        if self.point == 0 && place.point != 0 {
+            self.point = place.point;
+            self.each(tallies, |tally| {
+                tally.points.entry(0).or_default().runs -= 1;
+                tally.points.entry(place.point).or_default().runs += 1;
+            });
+        }
+        if let Some(step) = sample.step {
+            self.move_to(step, tick, tallies);
+        }
+        if let Some(state) = &sample.state {
+            self.read_state(state, tick, source, places, tallies);
+        }
+        self.follow_pause(tick, tallies);
+        if !place.phase.is_profiled() {
+            return;
+        }
+        if sample.agent_set != 0 {
+            // The prober speaks of the outermost loop or agent, which an event or a grouping may be around.
+            let mut sites = places.chains[place.chain].iter().map(|link| link.site);
+            if let Some(site) = sites.find(|&site| matches!(places.sites[site].sort, Sort::Loop | Sort::Direct)) {
+                self.follow_set(site, sample, tallies);
+            }
+        }
+        if place.phase == Phase::Step {
+            self.row.cost += tick.cost;
+        }
+        match self.row.chains.iter_mut().find(|known| known.0 == place.chain) {
+            Some(known) => known.1 += tick.cost,
+            None => self.row.chains.push((place.chain, tick.cost)),
+        }
+        self.each(tallies, |tally| {
+            let period = tally.timeline.at(tick.time_us);
+            *period.sampled.entry(place.chain).or_default() += tick.cost;
+            period.resident_kib = period.resident_kib.max(tick.resident_kib);
+        });
+    }
+
+    fn move_to(&mut self, step: u64, tick: &Tick, tallies: &mut [Tally]) {
+        let in_step = tick.place.phase == Phase::Step;
+        if self.row_state == RowState::Unnumbered {
+            self.number_first(step, in_step, tallies);
+        } else if step > self.row.step {
+            let (passed, state) = (step - self.row.step, tick.sample.state.as_deref());
+            if let Some((state, created)) = state.zip(self.row.created).filter(|_| passed == 1) {
+                let births = state.created.and_then(|now| now.checked_sub(created));
+                let deaths = || births?.checked_add(self.row.agents?)?.checked_sub(state.agents?);
+                self.row.turnover = births.zip(deaths());
+            }
+            self.close(passed, tallies);
+            self.row_state = RowState::Whole { after_gap: passed > 1 || !in_step };
+            (self.row.step, self.row.time, self.row.agents, self.row.created) = (step, None, None, None);
+        }
+        let counted = self.counted_to.unwrap_or(step.saturating_sub(u64::from(in_step)));
+        self.counted_to = Some(counted.max(step));
+        if step > counted {
+            self.each(tallies, |tally| {
+                tally.steps_run = tally.steps_run.saturating_add(step - counted);
+                let (first, last) = tally.steps.unwrap_or((u64::MAX, 0));
+                tally.steps = Some((first.min(counted + 1), last.max(step)));
+            });
+        }
+        // A thread that has left a model and not come back has run all of its last step.
+        if tick.place.model == 0 && tick.place.phase != Phase::Beside && self.row.cost.ticks > 1 {
+            self.close(1, tallies);
+            self.row_state = RowState::Closed;
+        }
+    }
+
+    /// The counter has been read for the first time, some samples after the model was first seen.
+    fn number_first(&mut self, step: u64, in_step: bool, tallies: &mut [Tally]) {
+        let is_new = self.began_in_view && self.counted_to.is_none();
+        let (earlier, early_s) = (step.saturating_sub(u64::from(in_step)), self.row.cost.wall_s);
+        if is_new && step <= 1 {
+            self.row_state = RowState::Whole { after_gap: false };
+            self.counted_to = Some(0);
+        } else {
+            (self.row, self.row_state) = (Row::default(), RowState::Partial);
+            // Steps between two recordings of one model were not watched.
+            self.counted_to = self.counted_to.map(|counted| counted.max(earlier));
+            if is_new && self.point != 0 {
+                self.counted_to = Some(0);
+            } else if is_new {
+                self.each(tallies, |tally| tally.unseen_start = Some((earlier, early_s)));
+            }
+        }
+        self.row.step = step;
+    }
+
+    /// Ends the row, whose samples stand for `steps` steps.
+    fn close(&mut self, steps: u64, tallies: &mut [Tally]) {
+        let (state, time_us) = (self.row_state, self.last_seen_us);
+        self.row.resolved = match state {
+            RowState::Whole { after_gap } => self.row.cost.ticks > 1 || (!after_gap && steps == 1),
+            _ => false,
+        };
+        // The first sample of a short step is as good as any other; that of a long one leaves out its start.
+        let steps = match state {
+            RowState::Whole { .. } if self.row.step > 0 => steps,
+            RowState::Partial if steps > 1 && self.row.cost.ticks <= 1 => steps,
+            _ => 0,
+        };
+        // The classes are read less often than the total, and are brought up to date with it.
+        let in_classes: f64 =
+            self.sizes.iter().filter(|it| matches!(it.0, Group::Class(_))).map(|it| it.1 as f64).sum();
+        let class_scale = self.agents.filter(|_| in_classes > 0.0).map_or(1.0, |agents| agents as f64 / in_classes);
+        let row = &self.row;
+        self.each(tallies, |tally| {
+            if row.step > 0 && !row.chains.is_empty() && state != RowState::Closed {
+                tally.keep_row(row);
+            }
+            if steps == 0 {
+                return;
+            }
+            for (micros, count) in [((row.cost.wall_s * 1e6).round() as u64, 1), (0, steps - 1)] {
+                let known = tally.durations.entry(micros).or_default();
+                *known = known.saturating_add(count);
+            }
+            if row.resolved && tally.slowest.is_none_or(|slowest| row.cost.wall_s > slowest.1.wall_s) {
+                tally.slowest = Some((row.step, row.cost));
+            }
+            let point = tally.points.entry(self.point).or_default();
+            point.counted_steps = point.counted_steps.saturating_add(steps);
+            point.counted_s += row.cost.wall_s;
+            let period = tally.timeline.at(time_us);
+            period.steps = period.steps.saturating_add(steps);
+            period.widen((row.step, row.step));
+            period.in_steps += row.cost;
+            row.chains.iter().for_each(|(chain, cost)| *period.chains.entry(*chain).or_default() += *cost);
+            for (group, size) in &self.sizes {
+                let scale = if matches!(group, Group::Class(_)) { class_scale } else { 1.0 };
+                period.sizes.entry(*group).or_default().add(*size as f64 * scale, steps as f64);
+            }
+        });
+        self.row.chains.clear();
+        (self.row.cost, self.row.turnover) = (Cost::default(), None);
+    }
+
+    /// The recording has ended, or the model has.
+    pub fn interrupt(&mut self, tallies: &mut [Tally]) {
+        if matches!(self.row_state, RowState::Partial | RowState::Whole { .. }) {
+            self.row_state = RowState::Partial;
+            self.close(0, tallies);
+        }
+        (self.row_state, self.turnover, self.pause) = (RowState::Unnumbered, None, None);
+    }
+
+    fn read_state(
+        &mut self,
+        state: &ModelState,
+        tick: &Tick,
+        source: &Source,
+        places: &mut Places,
+        tallies: &mut [Tally],
+    ) {
+        if tick.sample.step == Some(self.row.step) && self.row.chains.is_empty() {
+            (self.row.time, self.row.agents, self.row.created) = (state.time, state.agents, state.created);
+        }
+        let (agents_before, turnover_before) = (self.agents, self.turnover);
+        self.agents = state.agents.or(self.agents);
+        self.turnover = state.created.zip(state.agents).or(self.turnover);
+        if let Some(agents) = state.agents {
+            self.resize(Group::All, agents, tallies);
+        }
+        if !state.classes.is_empty() {
+            self.resize(Group::Classes, 1, tallies);
+            for population in &state.classes {
+                self.resize(
+                    Group::Class(places.name(source.tables.string(population.class))),
+                    population.agents,
+                    tallies,
+                );
+            }
+        }
+        self.each(tallies, |tally| {
+            if let Some(time) = state.time {
+                tally.times = Some(tally.times.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
+            }
+            match (agents_before, state.agents) {
+                (None, Some(agents)) => [&mut tally.agents_first, &mut tally.agents_last]
+                    .into_iter()
+                    .for_each(|it| it.add(agents as f64, 1.0)),
+                (Some(before), Some(agents)) => tally.agents_last.sum += agents as f64 - before as f64,
+                (_, None) => {}
+            }
+            if let Some((now, before)) = self.turnover.zip(turnover_before.or(self.turnover)) {
+                let (births, growth) = tally.turnover.unwrap_or_default();
+                let births = births.saturating_add(now.0.saturating_sub(before.0));
+                tally.turnover = Some((births, growth.wrapping_add(now.1.wrapping_sub(before.1) as i64)));
+            }
+        });
+    }
+
+    fn resize(&mut self, group: Group, size: u64, tallies: &mut [Tally]) {
+        /// Far more groups than the prober follows.
+        const MOST_GROUPS: usize = 512;
+        let has_room = self.sizes.len() < MOST_GROUPS;
+        match self.sizes.iter_mut().find(|known| known.0 == group) {
+            Some(known) if known.1 == size => return,
+            Some(known) => known.1 = size,
+            None if has_room => self.sizes.push((group, size)),
+            None => return,
+        }
+        self.each(tallies, |tally| _ = tally.sizes.insert(group, size));
+    }
+
+    fn follow_set(&mut self, site: u32, sample: &Sample, tallies: &mut [Tally]) {
+        if let Some(size) = sample.set_size {
+            self.resize(Group::Set(site), size.into(), tallies);
+        }
+        let before = std::mem::replace(&mut self.visit, sample.step.map(|step| (site, sample.agent_set, step)));
+        let same_step = before.filter(|before| before.0 == site && Some(before.2) == sample.step);
+        self.each(tallies, |tally| {
+            let visits = tally.visits.entry(site).or_default();
+            if visits.different.len() < Visits::MANY && !visits.different.contains(&sample.agent_set) {
+                visits.different.push(sample.agent_set);
+            }
+            match same_step {
+                Some((_, set, _)) if set == sample.agent_set => visits.agreed += 1,
+                Some(_) => visits.differed += 1,
+                None => {}
+            }
+        });
+    }
+
+    fn follow_pause(&mut self, tick: &Tick, tallies: &mut [Tally]) {
+        // The collector's own frames differ from tick to tick, but not the line that set it off.
+        let (line, step) = (tick.place.line, tick.sample.step);
+        let so_far = self.pause.take().filter(|pause| (pause.0, pause.1) == (line, step));
+        if tick.cost.gc_s > 0.0 && tick.place.phase.is_profiled() {
+            let mut cost = so_far.map_or(Cost::default(), |pause| pause.2);
+            cost += tick.cost;
+            self.pause = Some((line, step, cost));
+            self.each(tallies, |tally| {
+                if cost.wall_s > tally.longest_gc.wall_s {
+                    tally.longest_gc = cost;
+                }
+            });
+        }
+    }
+}
