@@ -1,6 +1,7 @@
 //! The command line: one file a command.
 
 mod diff;
+mod mpi;
 mod record;
 mod report;
 pub mod sampling;

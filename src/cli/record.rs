@@ -7,9 +7,11 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use sampler::Rank;
 
+use super::mpi::MpiArgs;
 use super::sampling::{SamplingArgs, TargetArgs};
 use super::view::{OutputArgs, Prepared, Recorder, ViewArgs, usage};
 use crate::profile::names::{base_name, inert, program};
+use crate::record::mpi::Counting;
 use crate::record::signals::Signals;
 use crate::record::{Live, Options, Progress, launch};
 use crate::report::outputs::say;
@@ -23,7 +25,8 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(300);
 Examples:
   modelly-spy record --pid 1234                  until Ctrl-C; writes flamegraph.svg and a recording
   modelly-spy record -d 30s -o run.mspy -p 1234  30 seconds, kept for `report`
-  modelly-spy record -o run.html -- python model.py")]
+  modelly-spy record -o run.html -- python model.py
+  modelly-spy record --mpi -- mpirun -n 4 ./sim  with exact MPI calls, sizes and times")]
 pub struct Args {
     #[command(flatten)]
     target: TargetArgs,
@@ -36,6 +39,8 @@ pub struct Args {
     append: bool,
     #[command(flatten)]
     view: ViewArgs,
+    #[command(flatten)]
+    mpi: MpiArgs,
 }
 
 /// Runs the command.
@@ -47,16 +52,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (launched, subject) = (!command.is_empty(), subject(&args.target));
     let rank = Rank::from_environment(|name| std::env::var(name).ok()).filter(|rank| launched && rank.of != Some(1));
     let recorder = Recorder { program: &subject, rank: rank.map(|it| it.rank), append: args.append, launched };
-    let outputs = args.output.prepare(&args.view, recorder)?;
+    let mut outputs = args.output.prepare(&args.view, recorder)?;
+    let mpi = args.mpi.wanted(&mut outputs, launched, rank.is_some())?;
     let options = args.sampling.options(&outputs.view().rules)?;
     let signals = Signals::take()?;
     if !launched {
-        return record(options, pids, outputs, &signals, true).map(|()| ExitCode::SUCCESS);
+        return record(options, pids, None, outputs, &signals, true).map(|()| ExitCode::SUCCESS);
     }
     let cannot_run = || format!("cannot run {}", command[0].display());
-    let child = launch::command(command)?.spawn().with_context(cannot_run)?;
+    let mut job = launch::command(command)?;
+    let mpi = mpi.map(|wanted| Counting::start(wanted, &options, &mut job)).transpose()?;
+    let child = job.spawn().with_context(cannot_run)?;
     // From here on the command runs to its end, whatever becomes of sampling.
-    if let Err(error) = record(options, &[child.id() as i32], outputs, &signals, false) {
+    if let Err(error) = record(options, &[child.id() as i32], mpi, outputs, &signals, false) {
         say(&format!("error: {error:#}"));
     }
     wait(child, &signals)
@@ -76,12 +84,20 @@ fn subject(target: &TargetArgs) -> String {
     program(&name, &words).to_owned()
 }
 
-fn record(options: Options, pids: &[i32], outputs: Prepared, signals: &Signals, attached: bool) -> Result<()> {
+fn record(
+    options: Options,
+    pids: &[i32],
+    mpi: Option<Counting>,
+    outputs: Prepared,
+    signals: &Signals,
+    attached: bool,
+) -> Result<()> {
     let mut live = match Live::start(options.clone(), pids) {
         // A command can be over before we have looked at it. Its outputs are then empty.
         Err(sampler::Error::NoSuchProcess(_)) if !attached => Live::start(options, &[]),
         other => other,
     }?;
+    live.mpi = mpi;
     signals.steer(live.control());
     let mut writer = outputs.open()?;
     // A line that is redrawn would garble what a launched command prints.
@@ -95,13 +111,13 @@ fn record(options: Options, pids: &[i32], outputs: Prepared, signals: &Signals, 
     let mut written = writer.write(&live.take());
     let mut flushed = Instant::now();
     while written.is_ok() {
-        let going = live.gather(Instant::now() + PROGRESS_EVERY);
+        let going = live.gather(Instant::now() + if live.has_more() { Duration::ZERO } else { PROGRESS_EVERY });
         live.messages.drain(..).for_each(|message| bar.suspend(|| say(&inert(&message))));
         bar.set_message(describe(&live.progress));
-        if !going || flushed.elapsed() >= FLUSH_EVERY {
+        if !going || live.has_more() || flushed.elapsed() >= FLUSH_EVERY {
             (written, flushed) = (writer.write(&live.take()), Instant::now());
         }
-        if !going {
+        if !going && !live.has_more() {
             break;
         }
     }

@@ -68,12 +68,16 @@ pub struct ViewArgs {
     /// Labels for another runtime; repeatable
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
+    /// Label the functions that match as entry points, to which MPI calls are charged; repeatable
+    #[arg(long, value_name = "REGEX")]
+    entry_point: Vec<Regex>,
 }
 
 impl ViewArgs {
     /// The view, without filters. This reads and checks the rule files, whose texts are in [`View::rules`].
     pub fn view(&self) -> Result<View> {
         let choices = [(self.idle, Who::All), (self.cpu, Who::Running), (self.gil, Who::Gil)];
+        let entry_points = self.entry_point.iter().map(|pattern| Ok(crate::mpi::entry_point_rule(pattern.as_str())));
         Ok(View {
             who: choices.into_iter().find_map(|(given, who)| given.then_some(who)).unwrap_or_default(),
             lines: self.lines,
@@ -83,7 +87,7 @@ impl ViewArgs {
             collapse_recursion: self.collapse_recursion,
             threads: self.threads,
             processes: self.processes,
-            rules: self.rules.iter().map(|path| Rules::read_file(path)).collect::<Result<_>>()?,
+            rules: self.rules.iter().map(|path| Rules::read_file(path)).chain(entry_points).collect::<Result<_>>()?,
             ..View::default()
         })
     }

@@ -38,10 +38,12 @@ pub struct Analyses {
     pub steps: Steps,
     /// Where each model's steps go.
     pub model: crate::model::Analysis,
+    /// Of an MPI job.
+    pub mpi: crate::mpi::Analysis,
 }
 
 impl Analyses {
-    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 2] {
-        [&mut self.steps, &mut self.model]
+    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 3] {
+        [&mut self.steps, &mut self.model, &mut self.mpi]
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod intern;
 pub mod launch;
+pub mod mpi;
 pub mod names;
 pub mod recorder;
 pub mod signals;
@@ -60,6 +61,8 @@ pub struct Live {
     pub progress: Progress,
     /// Messages for the user that are no part of the recording, for the caller to take.
     pub messages: Vec<String>,
+    /// The counting of MPI calls, in a job that was launched for it.
+    pub mpi: Option<mpi::Counting>,
     ended: bool,
 }
 
@@ -83,6 +86,7 @@ impl Live {
             names: Names::new(options.symbols),
             progress: Progress { rate_hz, ..Progress::default() },
             messages: Vec::new(),
+            mpi: None,
             ended: false,
         })
     }
@@ -123,6 +127,14 @@ impl Live {
 
     /// What has been gathered since the last call. It is marked as the last once sampling has ended.
     pub fn take(&mut self) -> Batch {
-        self.recorder.take(self.progress.elapsed_ns, self.ended)
+        if let Some(mpi) = &mut self.mpi {
+            mpi.fill(&mut self.recorder, &mut self.names, self.ended);
+        }
+        self.recorder.take(self.progress.elapsed_ns, self.ended && !self.has_more())
+    }
+
+    /// Whether the last batch had no room for all that has been gathered, so that another should be taken at once.
+    pub fn has_more(&self) -> bool {
+        self.mpi.as_ref().is_some_and(mpi::Counting::has_more)
     }
 }

@@ -142,3 +142,13 @@ pub fn give_to_invoker(file: &File) {
         let _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
     }
 }
+
+/// Makes a folder unless it is there, as the user who typed the command.
+pub fn make_folder(folder: &Path) -> Result<()> {
+    match std::fs::create_dir(folder).and_then(|()| File::open(folder)) {
+        Ok(made) => give_to_invoker(&made),
+        Err(_) if folder.is_dir() => {}
+        Err(error) => return Err(error).with_context(|| format!("cannot make the folder {}", folder.display())),
+    }
+    Ok(())
+}

@@ -5,7 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::{Report, callgrind, dot, firefox, flamegraph, folded, json, pprof, speedscope, summary, tables, tree};
+use super::{
+    Report, callgrind, dot, firefox, flamegraph, folded, json, mpi, mpi_json, otf2, pprof, speedscope, summary, tables,
+    tree,
+};
 use crate::profile::Timelines;
 
 /// How a format is written.
@@ -108,4 +111,7 @@ pub static FORMATS: &[Format] = &[
         .by_time(),
     Format::new(&["model"], &[], Render::Stream(super::model::write)),
     Format::new(&["csv"], &["*.csv"], Render::Stream(super::csv::write)).by_step(),
+    Format::new(&["mpi"], &[], Render::Stream(mpi::write)).even_without_samples(),
+    Format::new(&["mpi-json"], &[], Render::Files(mpi_json::write)).by_default_in("mpi-json").even_without_samples(),
+    Format::new(&["otf2"], &["*.otf2"], Render::Files(otf2::write)).by_default_in("trace.otf2").even_without_samples(),
 ];

@@ -20,7 +20,7 @@ struct Document<'a> {
     notices: &'a [String],
     functions: Vec<Function<'a>>,
     models: Vec<Model>,
-    mpi: Option<()>,
+    mpi: Option<crate::mpi::Summary>,
 }
 
 #[derive(Serialize)]
@@ -43,7 +43,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
         notices: profile.notices(),
         functions: frames.iter().map(|it| Function { name: &it.text, own: it.own, total: it.total }).collect(),
         models: profile.analyses().model.models_with_steps(),
-        mpi: None,
+        mpi: profile.analyses().mpi.summary(),
     };
     serde_json::to_writer_pretty(&mut *out, &document)?;
     Ok(writeln!(out)?)

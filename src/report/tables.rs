@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
-use super::{Report, model, summary};
+use super::{Report, model, mpi, summary};
 
 /// How many functions fit on a screen below the other tables.
 const ROWS: usize = 25;
@@ -14,6 +14,9 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "{}", report.profile.headline())?;
     }
     writeln!(out)?;
+    if let Some(job) = mpi::text(report) {
+        writeln!(out, "{job}")?;
+    }
     summary::table(report, report.style.limit.unwrap_or(ROWS), out)?;
     summary::notices(report, out)
 }

@@ -14,13 +14,13 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::kill;
 use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags, sockopt};
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, geteuid};
 use perf_event::events::Breakpoint;
 
 use super::Update;
 use super::layout::{SOCKET_VARIABLE, STEPS_VARIABLE, TRACE_VARIABLE};
 use super::log::{Damaged, Reader};
+use crate::now;
 
 /// How often the rings are emptied. They hold about a second of the fastest calls.
 const DRAIN_EVERY_MS: u8 = 50;
@@ -111,10 +111,6 @@ impl Drop for Collector {
 
 fn lock(logs: &Mutex<Logs>) -> MutexGuard<'_, Logs> {
     logs.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn now() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map_or(0, |time| Duration::from(time).as_nanos() as u64)
 }
 
 impl Logs {

@@ -87,8 +87,6 @@ pub struct Update {
     pub wall_ns: u64,
     /// How much of that it spent in MPI, a call still under way included.
     pub mpi_ns: u64,
-    /// Whether it has called `MPI_Finalize`.
-    pub finalized: bool,
     /// What counts its iterations: 0, or one of [`super::layout::marker`].
     pub marker: u64,
     /// Its latest iteration.
@@ -244,7 +242,7 @@ impl Reader {
         update.wall_ns = end.saturating_sub(began);
         update.mpi_ns = mpi_ns.saturating_add(under_way).min(update.wall_ns);
         (update.began, update.marker, update.iteration) = (began, marker, iteration);
-        (update.finalized, update.trace_cut) = (ended != 0, trace_cut != 0);
+        update.trace_cut = trace_cut != 0;
         Ok(())
     }
 

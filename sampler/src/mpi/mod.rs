@@ -1,11 +1,13 @@
 //! Exact MPI data from a launched job: the shim that is preloaded into it, and the reading of what the shim logs.
 
+mod binaries;
 mod collector;
 mod install;
 pub mod layout;
 mod log;
 mod numbers;
 
+pub use binaries::{Binaries, function_start};
 pub use collector::{Collector, Markers, Settings};
 pub use install::install_shim;
 pub use log::{Count, Frame, Identity, Site, Update};

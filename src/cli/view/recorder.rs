@@ -1,6 +1,5 @@
 //! A recorder's outputs: named and checked before it samples, and rendered from its recording after.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,7 +8,7 @@ use super::outputs::{check_distinct, write};
 use super::{OutputArgs, ViewArgs, named_outputs, usage, why_empty};
 use crate::profile::{Input, Profile, View};
 use crate::recording::{Existing, Reader, Writer};
-use crate::report::destination::{Destination, give_to_invoker};
+use crate::report::destination::{Destination, give_to_invoker, make_folder};
 use crate::report::formats::{Format, Render, TABLES};
 use crate::report::outputs::{self, Output, say};
 use crate::report::{Report, Style};
@@ -126,15 +125,6 @@ fn for_rank(path: &Path, rank: u32) -> PathBuf {
     path.with_file_name(format!("{stem}-{}{ending}", host_and_rank(rank)))
 }
 
-fn make_folder(folder: &Path) -> Result<()> {
-    match std::fs::create_dir(folder).and_then(|()| File::open(folder)) {
-        Ok(made) => give_to_invoker(&made),
-        Err(_) if folder.is_dir() => {}
-        Err(error) => return Err(error).with_context(|| format!("cannot make the folder {}", folder.display())),
-    }
-    Ok(())
-}
-
 /// A recorder's outputs, checked and waiting for samples.
 pub struct Prepared {
     view: View,
@@ -150,6 +140,21 @@ impl Prepared {
     /// The view that was asked for, with the texts of the rule files.
     pub fn view(&self) -> &View {
         &self.view
+    }
+
+    /// Whether an output has the format with this name.
+    pub fn writes(&self, name: &str) -> bool {
+        self.outputs.iter().any(|output| output.format.names.contains(&name))
+    }
+
+    /// Adds the format with this name, under its default name in the folder of the recording.
+    pub fn also(&mut self, name: &str) -> Result<()> {
+        let format = Format::named(name).context("there is no such format")?;
+        let folder = self.recording.parent().filter(|_| !self.temporary).unwrap_or(Path::new(""));
+        let output = Output { format, to: Destination::File(folder.join(format.default_file.unwrap_or(name))) };
+        output.check(&[], false)?;
+        self.outputs.push(output);
+        Ok(())
     }
 
     /// Where the recording goes: a temporary file, if none was asked for.

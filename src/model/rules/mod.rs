@@ -15,10 +15,16 @@ use crate::recording::schema::FunctionKind;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 static BUILT_IN: LazyLock<Vec<RuleFile>> = LazyLock::new(|| {
-    [include_str!("modelly.toml"), include_str!("mesa.toml"), include_str!("python.toml")]
-        .iter()
-        .map(|text| RuleFile::parse(text).expect("the built-in rules are valid"))
-        .collect()
+    [
+        include_str!("modelly.toml"),
+        include_str!("mesa.toml"),
+        include_str!("python.toml"),
+        include_str!("mpi.toml"),
+        include_str!("arcane.toml"),
+    ]
+    .iter()
+    .map(|text| RuleFile::parse(text).expect("the built-in rules are valid"))
+    .collect()
 });
 
 /// Whose code a function is.
