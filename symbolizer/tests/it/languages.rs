@@ -46,7 +46,9 @@ fn a_static_binary_names_its_stubs_and_its_copy_of_libc() {
 fn code_that_the_linker_dropped_names_nothing() {
     let workshop = need!(Workshop::with(&["gcc", "clang", "ld.lld"]));
     for compiler in ["gcc -gdwarf-4", "gcc -gdwarf-5", "clang -g -fuse-ld=lld"] {
-        workshop.run(&format!("{compiler} -O2 -ffunction-sections -Wl,--gc-sections second.c plain.c -o app"));
+        workshop.run(&format!(
+            "{compiler} -O2 -DUNUSED_CODE -ffunction-sections -Wl,--gc-sections second.c plain.c -o app"
+        ));
         let stacks = workshop.stacks("app");
         stacks.assert_whole_app(compiler);
         let names = stacks.names();
