@@ -10,9 +10,6 @@ use crate::profile::{self, Seen, Source, View};
 use crate::recording::mpi::{Marker, Rank};
 use crate::recording::schema::{Batch, flag};
 
-/// Calls that start and end a job, and so are neither compute nor communication.
-const OUTSIDE_THE_JOB: [&str; 3] = ["MPI_Init", "MPI_Init_thread", "MPI_Finalize"];
-
 /// Calls, bytes and nanoseconds.
 pub(super) type Amounts = [u64; 3];
 
@@ -120,12 +117,13 @@ impl profile::Analysis for Analysis {
         if sample.flags & flag::RUNNING != 0 {
             thread.running_s += seen.seconds;
         }
-        match site {
-            None => thread.other_s += seen.seconds,
-            Some(site) if OUTSIDE_THE_JOB.contains(&self.sites.all.values[site].function.as_str()) => {}
-            // The library's own threads never run a function of the standard, and sleep for the most part.
-            Some(site) if sample.flags & flag::RUNNING == 0 && self.sites.all.values[site].function.ends_with(')') => {}
-            Some(site) => {
+        match site.map(|site| (site, self.sites.all.values[site].function.as_str())) {
+            None | Some((_, "MPI_Wtime")) => thread.other_s += seen.seconds,
+            // These start and end the job, and are neither compute nor communication.
+            Some((_, "MPI_Init" | "MPI_Init_thread" | "MPI_Finalize")) => {}
+            // A thread of the library's own, asleep.
+            Some((_, "MPI_(unnamed)")) if sample.flags & flag::RUNNING == 0 => {}
+            Some((site, _)) => {
                 thread.mpi_s += seen.seconds;
                 *self.sampled.entry(site).or_default() += seen.seconds;
             }

@@ -169,7 +169,8 @@ impl<'g> Object<'g> {
 
     /// The items of a tuple or a list.
     pub fn items(self) -> impl Iterator<Item = Self> {
-        (0..).map_while(move |index| self.gil.own((self.gil.api.PySequence_GetItem)(self.pointer, index)))
+        // Naming the field would capture that alone, and let go of the list.
+        (0..).map_while(move |index| self.gil.own((self.gil.api.PySequence_GetItem)(self.address(), index)))
     }
 
     /// The value of an integer that is not negative.
