@@ -93,6 +93,15 @@ struct Awaited {
 }
 
 impl Awaited {
+    /// A loop also calls libraries for its own ends, and a signal's handler can run anywhere. A method that has another
+    /// name than the loop asked for, as a decorated one has, is believed only of a class that a user could have written.
+    fn rules_out(&self, callee: &Frame) -> bool {
+        const BUILT_IN: [&str; 9] = ["int", "float", "str", "tuple", "list", "dict", "set", "type", "NoneType"];
+        let is_foreign = callee.meaning.origin == Origin::Python || callee.class.contains('.');
+        self.method.as_deref().is_some_and(|method| !method.is_empty() && method != callee.short_name())
+            && (BUILT_IN.contains(&callee.class) || (is_foreign && !callee.name.contains("<locals>")))
+    }
+
     /// A loop that was given a function, and not a method's name, has an empty note.
     fn method_of<'a>(&'a self, callee: &Frame<'a>) -> &'a str {
         match self.method.as_deref() {
@@ -186,6 +195,9 @@ impl Scope {
             return None;
         }
         self.awaited = None;
+        if self.in_gc || awaited.rules_out(frame) {
+            return None;
+        }
         if role != Role::Loop {
             return self.open(role, rule, rule.name.as_deref(), frame);
         }

@@ -94,6 +94,8 @@ pub struct Slowest {
     pub wall_s: f64,
     /// The part of that in the garbage collector.
     pub gc_s: f64,
+    /// Whether it began before the samples or ended after them, and so took longer still.
+    pub partial: bool,
 }
 
 /// A row of the table.
@@ -123,11 +125,11 @@ pub struct Operation {
     pub mean_agents: Option<f64>,
     /// Its microseconds for each of them in a step.
     pub us_per_agent_step: Option<f64>,
-    /// The costliest first. Their times add up to the operation's.
+    /// The costliest first. For the rest of the step, these are its few costliest lines.
     pub parts: Vec<Part>,
 }
 
-/// A class, a reporter or an operation's own work.
+/// A class, a reporter, an operation's own work or a line.
 #[derive(Clone, Debug, Serialize)]
 pub struct Part {
     /// Such as `Sheep`, `reporter "energy"` or `the loop itself`.

@@ -1,5 +1,6 @@
 //! `model`: where each step goes. The other views build on the lines and tables here.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use anyhow::{Result, ensure};
@@ -113,7 +114,8 @@ fn step_times(model: &Model) -> Option<String> {
     let median = model.median_step_s.map(|median| format!("median {}", duration(median)));
     let slowest = model.slowest_step.map(|slowest| {
         let gc = if slowest.gc_s > 0.0 { format!(", {:.0} ms of it GC", slowest.gc_s * 1e3) } else { String::new() };
-        format!("slowest {:.0} ms (step {}{gc})", slowest.wall_s * 1e3, slowest.step)
+        let at_least = if slowest.partial { "at least " } else { "" };
+        format!("slowest {at_least}{:.0} ms (step {}{gc})", slowest.wall_s * 1e3, slowest.step)
     });
     let pause = model.longest_gc_s.map_or(String::new(), |pause| format!(", longest pause {:.0} ms", pause * 1e3));
     let gc = (model.gc_s > 0.0).then(|| match 100.0 * model.gc_s / model.profiled_wall_s {
@@ -235,17 +237,18 @@ pub fn sparklines(model: &Model) -> Vec<String> {
         ("step".to_owned(), series(&|it| Some((it.mean_step_s?, it.steps as f64))), duration as fn(f64) -> String),
         ("agents".to_owned(), series(&|it| Some((it.agents?, it.steps as f64))), whole),
     ];
-    let mut classes = std::collections::BTreeMap::<&str, f64>::new();
-    model
-        .timeline
-        .iter()
-        .flat_map(|it| &it.classes)
-        .for_each(|(class, agents)| *classes.entry(class).or_default() += agents);
+    let mut classes = BTreeMap::<&str, f64>::new();
+    for (class, agents) in model.timeline.iter().flat_map(|it| &it.classes) {
+        *classes.entry(class).or_default() += agents;
+    }
     let mut classes: Vec<_> = classes.into_iter().collect();
     classes.sort_by(|one, other| other.1.total_cmp(&one.1));
-    for (class, _) in classes.iter().take(CLASSES).filter(|_| classes.len() > 1) {
-        lines.push((format!("  {class}"), series(&|it| Some((*it.classes.get(*class)?, it.steps as f64))), whole));
-    }
+    let by_class = classes.iter().filter(|_| classes.len() > 1).map(|(class, _)| {
+        (format!("  {class}"), series(&|it| Some((*it.classes.get(*class)?, it.steps as f64))), whole)
+    });
+    let varies =
+        |values: &[Option<f64>]| values.iter().flatten().map(|it| it.round() as u64).collect::<BTreeSet<_>>().len() > 1;
+    lines.extend(by_class.filter(|line| varies(&line.1)).take(CLASSES));
     if model.gc_s >= 0.01 * model.profiled_wall_s {
         let gc = series(&|it| (it.wall_s > 0.0).then(|| (it.gc_s / it.wall_s, it.wall_s)));
         lines.push(("GC".to_owned(), gc, |share| format!("{:.0}%", 100.0 * share)));
@@ -255,18 +258,18 @@ pub fn sparklines(model: &Model) -> Vec<String> {
 
     let width = lines.iter().map(|line| line.0.chars().count()).max().unwrap_or(0);
     let drawn = lines.iter().filter_map(|(name, values, spell)| {
-        let known = || values.iter().flatten().copied();
-        let (first, last, most) = (known().next()?, known().next_back()?, known().fold(0.0, f64::max));
+        let known: Vec<f64> = values.iter().flatten().copied().collect();
+        let (most, end) = (known.iter().copied().reduce(f64::max)?, known.len().div_ceil(10));
+        let mean = |values: &[f64]| values.iter().sum::<f64>() / end as f64;
+        let (first, last) = (mean(&known[..end]), mean(&known[known.len() - end..]));
+        let has_peak = most > 1.2 * first.max(last);
         let spark =
             |value: f64| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((value / most * 7.0).round() as usize).min(7)];
         let sparks: String = values.iter().map(|value| value.map_or(' ', spark)).collect();
-        let (first, last, peak) = (spell(first), spell(last), spell(most));
-        let range = match (first == last, peak == first || peak == last) {
-            (true, true) => first,
-            (_, true) => format!("{first} to {last}"),
-            _ => format!("{first} to {last}, at most {peak}"),
-        };
-        Some(format!("  {name:width$}  {sparks}  {range}"))
+        let (first, last) = (spell(first), spell(last));
+        let range = if first == last { first } else { format!("{first} to {last}") };
+        let peak = if has_peak { format!(", at most {}", spell(most)) } else { String::new() };
+        Some(format!("  {name:width$}  {sparks}  {range}{peak}"))
     });
     drawn.collect()
 }

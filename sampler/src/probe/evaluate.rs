@@ -79,7 +79,8 @@ impl Evaluator<'_> {
         let value = self.evaluate(expression)?;
         let shape = match value {
             Value::Truth(truth) => return Some(truth),
-            Value::Object { address, .. } => self.objects.class_of(address)?.shape,
+            // Only an object that has been freed has no class, and the false ones never are.
+            Value::Object { address, .. } => self.objects.class_of(address).map_or(Shape::Other, |class| class.shape),
             Value::Length(_) | Value::Number(_) => Shape::Int,
             Value::Keys(_) | Value::Text(_) => Shape::Other,
         };
@@ -306,7 +307,7 @@ impl Evaluator<'_> {
             Some(class) => self.objects.class(class),
             None => self.objects.class_of(object),
         };
-        if class?.shape != Shape::Cell {
+        if class.is_none_or(|class| class.shape != Shape::Cell) {
             return Some(object);
         }
         let content = object.wrapping_add(self.objects.offsets.body);

@@ -162,7 +162,7 @@ fn collection(table: &Table) -> Option<String> {
         .map(|line| format!(" ({})", table.places.show(line.0)));
     Some(format!(
         "{} takes {} of the time{}{}: collect less often, or record fewer and simpler values",
-        row.label(),
+        if row.cost.ticks == cost.ticks { row.label() } else { "collecting data".into() },
         percent(cost.wall_s, table.total.wall_s),
         reporter.unwrap_or_default(),
         line.unwrap_or_default(),

@@ -60,6 +60,7 @@ struct Run {
 #[derive(Clone, Copy, Default)]
 struct Thread {
     seen: bool,
+    is_of_pool: bool,
     /// The model that it ran last.
     model: Option<TrackKey>,
 }
@@ -88,12 +89,18 @@ impl profile::Analysis for Analysis {
     fn sample(&mut self, source: &Source, seen: Seen) {
         let (sample, tables) = (seen.sample, &source.tables);
         let Some(run) = self.runs.get_mut(&tables.index) else { return };
-        let place_number = self.places.of_stack(source, &mut run.places, sample.stack);
-        let mut place = self.places.places[place_number];
+        let mut place_number = self.places.of_stack(source, &mut run.places, sample.stack);
         let recorded = &tables.threads[sample.thread as usize];
         let (thread, process) =
             (&mut run.threads[sample.thread as usize], &mut run.processes[recorded.process as usize]);
         let was_seen = std::mem::replace(&mut thread.seen, true);
+        // Hand-written kernels cannot be unwound, so their stacks do not show that they are the pool's.
+        match self.places.places[place_number].spinning {
+            Some(_) => thread.is_of_pool = true,
+            None if thread.is_of_pool && thread.model.is_none() => place_number = self.places.pool_work(),
+            None => {}
+        }
+        let mut place = self.places.places[place_number];
 
         if place.in_event && place.model == 0 && thread.model.is_none() {
             place.model = self.places.name(EVENTS_ALONE);

@@ -228,35 +228,58 @@ impl<'a> Table<'a> {
         }
     }
 
+    /// The lines that a vectorised model, which has little else, spends the rest of its step in.
+    fn costliest_lines(&self, row: &Row, mean_step_s: Option<f64>) -> Vec<Part> {
+        const MOST: usize = 5;
+        const LEAST_SHARE: f64 = 0.03;
+        let lines = row.lines.iter().map(|((_, line), wall_s)| (*line, *wall_s));
+        let mut lines: Vec<_> = lines.filter(|it| it.0.file != 0 && it.1 >= LEAST_SHARE * self.total.wall_s).collect();
+        lines.sort_by(|one, other| other.1.total_cmp(&one.1).then(one.0.cmp(&other.0)));
+        let part = |(line, wall_s): (Line, f64)| Part {
+            name: format!("{} ({})", self.places.show(line), self.places.names[line.function]),
+            wall_s,
+            share: wall_s / self.total.wall_s,
+            mean_step_s: mean_step_s.map(|mean| mean * wall_s / row.cost.wall_s),
+            agents: None,
+            us_per_agent_step: None,
+            line: Some(self.places.show(line)),
+        };
+        lines.into_iter().take(MOST).map(part).collect()
+    }
+
+    /// A row's classes or reporters, and its own work. `counted` has their costs in the steps that were counted.
+    fn parts(&self, row: &Row, counted: impl Fn(Name) -> Option<Cost>) -> Vec<Part> {
+        let mut parts = Vec::new();
+        for (&part, cost) in &row.parts {
+            let mut add = |name: String, seconds: fn(Cost) -> f64| {
+                let mean_step_s = counted(part).and_then(|cost| self.whole.per_step(seconds(cost)));
+                let (wall_s, agents) = (seconds(*cost), self.part_agents(row, part));
+                let line = row.hottest_line(Some(part)).filter(|_| part != 0).map(|line| self.places.show(line.0));
+                let (share, us_per_agent_step) = (wall_s / self.total.wall_s, per_agent(mean_step_s, agents));
+                parts.push(Part { name, wall_s, share, mean_step_s, agents, us_per_agent_step, line });
+            };
+            match (row.sort, &self.places.names[part]) {
+                (sort, _) if part == 0 => {
+                    let own = if sort == Sort::Loop { "the loop itself" } else { "the rest of the collection" };
+                    add(own.into(), |cost| cost.wall_s - cost.gc_s);
+                    // The collector's time says nothing of the operation's own work, where it happens to be set off.
+                    add("garbage collection".into(), |cost| cost.gc_s);
+                }
+                (Sort::Loop, class) => add(class.clone(), |cost| cost.wall_s),
+                (_, reporter) => add(format!("reporter \"{reporter}\""), |cost| cost.wall_s),
+            }
+        }
+        parts.retain(|part| part.wall_s > 1e-9);
+        parts.sort_by(|one, other| other.wall_s.total_cmp(&one.wall_s).then_with(|| one.name.cmp(&other.name)));
+        parts
+    }
+
     /// The rows as results, the costliest first.
     pub fn operations(&self) -> Vec<Operation> {
         let counted = self.costs_in(self.whole.chains.iter());
-        let per_step = |key| counted.get(&key).and_then(|cost| self.whole.per_step(cost.wall_s));
-        let per_agent = |step_s: Option<f64>, agents: Option<f64>| Some(step_s? / agents? * 1e6);
         let operation = |(index, row): (usize, &Row)| {
-            let has_parts = matches!(row.sort, Sort::Loop | Sort::Collect) && row.parts.keys().any(|part| *part != 0);
-            let part = |(&part, cost): (&Name, &Cost)| {
-                let (name, agents) = (&self.places.names[part], self.part_agents(row, part));
-                let mean_step_s = per_step((index, Some(part)));
-                Part {
-                    name: match (row.sort, part) {
-                        (Sort::Loop, 0) => "the loop itself".into(),
-                        (Sort::Loop, _) => name.clone(),
-                        (_, 0) => "the rest of the collection".into(),
-                        _ => format!("reporter \"{name}\""),
-                    },
-                    wall_s: cost.wall_s,
-                    share: cost.wall_s / self.total.wall_s,
-                    mean_step_s,
-                    agents,
-                    us_per_agent_step: per_agent(mean_step_s, agents),
-                    line: row.hottest_line(Some(part)).filter(|_| part != 0).map(|line| self.places.show(line.0)),
-                }
-            };
-            let mut parts: Vec<_> = row.parts.iter().filter(|_| has_parts).map(part).collect();
-            parts.sort_by(|one, other| other.wall_s.total_cmp(&one.wall_s).then_with(|| one.name.cmp(&other.name)));
-            let (mean_step_s, mean_agents) =
-                (per_step((index, None)), row.group.and_then(|it| self.size(it)).filter(|agents| *agents > 0.0));
+            let mean_step_s = counted.get(&(index, None)).and_then(|cost| self.whole.per_step(cost.wall_s));
+            let mean_agents = row.group.and_then(|group| self.size(group)).filter(|agents| *agents > 0.0);
             Operation {
                 label: row.label(),
                 kind: row.kind.clone(),
@@ -270,12 +293,20 @@ impl<'a> Table<'a> {
                 mean_step_s,
                 mean_agents,
                 us_per_agent_step: per_agent(mean_step_s, mean_agents),
-                parts,
+                parts: match index {
+                    0 => self.costliest_lines(row, mean_step_s),
+                    _ if row.parts.keys().all(|part| *part == 0) => Vec::new(),
+                    _ => self.parts(row, |part| counted.get(&(index, Some(part))).copied()),
+                },
             }
         };
-        let mut operations: Vec<_> =
-            self.rows.iter().enumerate().filter(|row| row.1.cost.ticks > 0).map(operation).collect();
+        let rows = self.rows.iter().enumerate().filter(|row| row.1.cost.ticks > 0);
+        let mut operations: Vec<_> = rows.map(operation).collect();
         operations.sort_by(|one, other| other.wall_s.total_cmp(&one.wall_s).then_with(|| one.label.cmp(&other.label)));
         operations
     }
+}
+
+fn per_agent(step_s: Option<f64>, agents: Option<f64>) -> Option<f64> {
+    Some(step_s? / agents? * 1e6)
 }

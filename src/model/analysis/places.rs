@@ -128,6 +128,8 @@ pub struct Place {
     pub in_event: bool,
     /// Whether the model's rules say where its agents are.
     pub expects_agents: bool,
+    /// Whether it has a Python frame outside any step.
+    has_python: bool,
     /// The package or the binary that the model's step is in, which is the user's even if it is installed.
     home: Name,
     /// The link that is waiting to hear which class or reporter it is working for, counted from 1.
@@ -303,7 +305,16 @@ impl Places {
         let mut chain = self.chains[place.chain].clone();
         let link = &mut chain[usize::from(place.open_link) - 1];
         (link.part, link.callee) = (self.name(part), self.name(callee));
-        (place.chain, place.open_link) = (self.chains.number(chain), 0);
+        place.chain = self.chains.number(chain);
+        // A frame further in knows better which reporter is running, but not which agent.
+        if self.open_sort(place) == Some(Sort::Loop) {
+            place.open_link = 0;
+        }
+    }
+
+    /// The number of the place of a pool's thread that is at work.
+    pub fn pool_work(&mut self) -> u32 {
+        self.places.number(Place { spinning: Some(false), ..Place::default() })
     }
 
     /// A line as hints show it.
@@ -324,7 +335,9 @@ fn follow_outside(place: &mut Place, frame: &Frame, rule: Option<&Rule>, path: &
     if frame.meaning.category == Some(Category::Import) {
         place.category = Some(Category::Import);
     }
-    if rule.is_some_and(|rule| rule.role == Some(Role::Spin)) {
+    // The thread that hands out the work runs the same functions.
+    place.has_python |= frame.meaning.kind == FunctionKind::Python;
+    if rule.is_some_and(|rule| rule.role == Some(Role::Spin)) && !place.has_python {
         place.spinning = Some(true);
     } else if place.spinning.is_some() && !is_system(path) {
         place.spinning = Some(false);

@@ -50,11 +50,10 @@ pub fn of(tally: &Tally, places: &Places, with_steps: bool) -> Option<Model> {
         mean_step_s,
         mean_step_cpu_s: mean_step_s.and(whole.per_step(whole.in_steps.cpu_s)),
         median_step_s: median(tally),
-        slowest_step: tally.slowest.filter(|slowest| slowest.1.ticks >= SLOWEST_TICKS).map(|(step, cost)| Slowest {
-            step,
-            wall_s: cost.wall_s,
-            gc_s: cost.gc_s,
-        }),
+        slowest_step: tally
+            .slowest
+            .filter(|slowest| slowest.1.ticks >= SLOWEST_TICKS)
+            .map(|(step, cost, partial)| Slowest { partial, step, wall_s: cost.wall_s, gc_s: cost.gc_s }),
         gc_s: total.gc_s,
         longest_gc_s: longest_pause(&table),
         agents_first: tally.agents_first.value().map(|agents| agents.round() as u64),

@@ -122,7 +122,8 @@ pub struct Tally {
     pub unseen_start: Option<(u64, f64)>,
     /// How many of the steps whose time is known took each number of microseconds.
     pub durations: BTreeMap<u64, u64>,
-    pub slowest: Option<(u64, Cost)>,
+    /// Its number, its cost, and whether only a part of it was sampled.
+    pub slowest: Option<(u64, Cost, bool)>,
     pub longest_gc: Cost,
 
     pub times: Option<(f64, f64)>,

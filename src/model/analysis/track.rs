@@ -124,7 +124,8 @@ impl Track {
                 tally.points.entry(place.point).or_default().runs += 1;
             });
         }
-        if let Some(step) = sample.step {
+        // Just after a step has been counted, the frame that ran it already shows the number of the next.
+        if let Some(step) = sample.step.filter(|_| place.phase != Phase::Between) {
             self.move_to(step, tick, tallies);
         }
         if let Some(state) = &sample.state {
@@ -195,6 +196,9 @@ impl Track {
             self.counted_to = Some(0);
         } else {
             (self.row, self.row_state) = (Row::default(), RowState::Partial);
+            if !is_new && self.counted_to.is_none() {
+                self.forget_early_state(tallies);
+            }
             // Steps between two recordings of one model were not watched.
             self.counted_to = self.counted_to.map(|counted| counted.max(earlier));
             if is_new && self.point != 0 {
@@ -204,6 +208,14 @@ impl Track {
             }
         }
         self.row.step = step;
+    }
+
+    /// So that the header's times and populations are those of the steps that it counts.
+    fn forget_early_state(&mut self, tallies: &mut [Tally]) {
+        if self.tallies().all(|tally| tallies[tally].runs == 1) {
+            (self.agents, self.turnover) = (None, None);
+            self.each(tallies, |it| (it.times, it.agents_first, it.agents_last, it.turnover) = Default::default());
+        }
     }
 
     /// Ends the row, whose samples stand for `steps` steps.
@@ -228,15 +240,16 @@ impl Track {
             if row.step > 0 && !row.chains.is_empty() && state != RowState::Closed {
                 tally.keep_row(row);
             }
+            let is_partial = state == RowState::Partial;
+            if (row.resolved || is_partial) && tally.slowest.is_none_or(|slowest| row.cost.wall_s > slowest.1.wall_s) {
+                tally.slowest = Some((row.step, row.cost, is_partial));
+            }
             if steps == 0 {
                 return;
             }
             for (micros, count) in [((row.cost.wall_s * 1e6).round() as u64, 1), (0, steps - 1)] {
                 let known = tally.durations.entry(micros).or_default();
                 *known = known.saturating_add(count);
-            }
-            if row.resolved && tally.slowest.is_none_or(|slowest| row.cost.wall_s > slowest.1.wall_s) {
-                tally.slowest = Some((row.step, row.cost));
             }
             let point = tally.points.entry(self.point).or_default();
             point.counted_steps = point.counted_steps.saturating_add(steps);
