@@ -66,7 +66,7 @@ pub struct Node {
 /// The stacks that have ticks. The same samples give the same tree, whatever order they came in.
 #[derive(Clone, Debug)]
 pub struct Calls {
-    /// In the order of their texts.
+    /// Those that have ticks, in the order of their texts.
     pub frames: Vec<Frame>,
     /// Depth first, with callees in the order of their frames. Node 0 is the root, above all stacks.
     pub nodes: Vec<Node>,
@@ -111,7 +111,7 @@ impl Calls {
         Self { frames, nodes, node_of }
     }
 
-    /// Fills in each frame's own and total ticks.
+    /// Fills in each frame's own and total ticks, and drops the frames that have none.
     pub(super) fn with_totals(mut self) -> Self {
         let mut counted_until = vec![0; self.frames.len()];
         for (id, node) in self.nodes.iter().enumerate().skip(1) {
@@ -124,6 +124,14 @@ impl Calls {
                 frame.recursive = true;
             }
         }
+        let mut kept = 0;
+        let mut renumber = |frame: &Frame| {
+            kept += u32::from(frame.total > 0);
+            kept.saturating_sub(1)
+        };
+        let numbers: Vec<u32> = self.frames.iter().map(&mut renumber).collect();
+        self.nodes[1..].iter_mut().for_each(|node| node.frame = numbers[node.frame as usize]);
+        self.frames.retain(|frame| frame.total > 0);
         self
     }
 
@@ -160,9 +168,9 @@ impl Calls {
         ids.take_while(|&id| id != 0).map(|id| self.nodes[id as usize].frame)
     }
 
-    /// The frames that have ticks, those with the most of their own first.
+    /// The frames, those with the most ticks of their own first.
     pub fn by_cost(&self) -> Vec<&Frame> {
-        let mut frames: Vec<&Frame> = self.frames.iter().filter(|frame| frame.total > 0).collect();
+        let mut frames: Vec<&Frame> = self.frames.iter().collect();
         frames.sort_by_key(|frame| Reverse((frame.own, frame.total)));
         frames
     }

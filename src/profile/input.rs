@@ -18,24 +18,34 @@ pub struct Input {
     /// What came from a pipe, which can be read only once.
     spooled: Option<File>,
     is_recording: bool,
+    /// A shared folder may hold another user's files, and a daemon may delete one at any moment.
+    is_optional: bool,
 }
 
 impl Input {
     /// The inputs that `paths` name: files, `-` for standard input, and the `.mspy` files in and below folders.
     /// A file that is named twice counts once.
     pub fn find(paths: &[PathBuf]) -> Result<Vec<Self>> {
-        let mut files = Vec::new();
+        let mut inputs = Vec::new();
         for path in paths {
-            let before = files.len();
-            match path.is_dir() {
-                true => recordings_in(path, &mut files).with_context(|| format!("cannot read {}", path.display()))?,
-                false => files.push(path.clone()),
+            let cannot_read = || format!("cannot read {}", path.display());
+            if !path.is_dir() {
+                inputs.push(Self::new(path).with_context(cannot_read)?);
+                continue;
             }
-            ensure!(files.len() > before, "there are no recordings (*.mspy) in {}", path.display());
+            let mut files = Vec::new();
+            recordings_in(path, &mut files).with_context(cannot_read)?;
+            ensure!(!files.is_empty(), "there are no recordings (*.mspy) in {}", path.display());
+            inputs.extend(files.into_iter().map(|path| Self {
+                path,
+                spooled: None,
+                is_recording: true,
+                is_optional: true,
+            }));
         }
         let mut seen = FxHashSet::default();
-        files.retain(|file| file.metadata().ok().is_none_or(|found| seen.insert((found.dev(), found.ino()))));
-        files.iter().map(|file| Self::new(file).with_context(|| format!("cannot read {}", file.display()))).collect()
+        inputs.retain(|input| input.path.metadata().ok().is_none_or(|found| seen.insert((found.dev(), found.ino()))));
+        Ok(inputs)
     }
 
     fn new(path: &Path) -> io::Result<Self> {
@@ -48,7 +58,7 @@ impl Input {
             _ if !path.metadata()?.is_file() => spool(&mut File::open(path)?)?,
             _ => None,
         };
-        let mut input = Self { path: path.to_owned(), spooled, is_recording: false };
+        let mut input = Self { path: path.to_owned(), spooled, is_recording: false, is_optional: false };
         let file = input.open()?;
         // A recorder that was killed at once leaves an empty file.
         input.is_recording = recording::is_recording(&file)? || (has_extension(path) && file.metadata()?.len() == 0);
@@ -85,7 +95,10 @@ impl Input {
     }
 
     fn own_extent(&self) -> Result<Option<Range<u64>>> {
-        self.reader()?.map_or(Ok(None), Reader::extent)
+        match self.reader() {
+            Err(_) if self.is_optional => Ok(None),
+            reader => reader?.map_or(Ok(None), Reader::extent),
+        }
     }
 
     fn cannot_read(&self) -> String {
@@ -136,7 +149,14 @@ impl Profile {
     }
 
     fn add_recording(&mut self, input: &Input) -> Result<()> {
-        let Some(mut reader) = input.reader()? else { return Ok(()) };
+        let reader = input.reader().or_else(|error| match input.is_optional {
+            true => {
+                self.notice(&format!("{error:#}; it is left out"));
+                Ok(None)
+            }
+            false => Err(error),
+        });
+        let Some(mut reader) = reader? else { return Ok(()) };
         if let Some(period) = self.view.filter.period.clone() {
             // A sample may be stamped a little after the batch that holds it was closed.
             const SLACK_US: u64 = 10_000_000;

@@ -14,6 +14,8 @@ pub const VERSION: u32 = 1;
 pub const FILE_HEADER_BYTES: usize = MAGIC.len() + 4;
 /// The most that a chunk may hold, before or after compression.
 pub const MAX_CHUNK_BYTES: usize = 64 << 20;
+/// How many times its own size a compressed frame may hold, so that a small file cannot ask for much memory.
+pub const MAX_EXPANSION: usize = 32;
 
 const MARKER: [u8; 4] = *b"\xf5CK\xa7";
 const HEADER_BYTES: usize = 12;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use zstd::bulk::Decompressor;
 
-use super::chunk::{Chunk, FILE_HEADER_BYTES, MAGIC, Scanner, VERSION, check_size};
+use super::chunk::{Chunk, FILE_HEADER_BYTES, MAGIC, MAX_EXPANSION, Scanner, VERSION, check_size};
 use super::columns;
 use super::definitions::{self, Lengths};
 use super::schema::Batch;
@@ -327,9 +327,10 @@ impl Reader {
         let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten();
         let size = size.ok_or_else(|| anyhow!("a chunk does not state its size"))? as usize;
         check_size(size)?;
-        self.buffer.clear();
-        self.buffer.reserve(size);
-        self.decompressor.decompress_to_buffer(frame, &mut self.buffer)?;
+        ensure!(size <= MAX_EXPANSION * frame.len(), "a chunk expands over the limit of {MAX_EXPANSION} times");
+        self.buffer.resize(size, 0);
+        let filled = self.decompressor.decompress_to_buffer(frame, &mut self.buffer[..])?;
+        ensure!(filled == size, "a chunk is shorter than it states");
         Ok(&self.buffer)
     }
 }

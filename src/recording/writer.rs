@@ -10,13 +10,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use zstd::bulk::Compressor;
 
-use super::chunk::{Chunk, FILE_HEADER_BYTES, MAX_CHUNK_BYTES, check_size, file_header};
+use super::chunk::{Chunk, FILE_HEADER_BYTES, MAX_CHUNK_BYTES, MAX_EXPANSION, check_size, file_header};
 use super::definitions::{self, Lengths};
 use super::schema::{Batch, Run};
 use super::{columns, reader};
 
 /// How far a spare copy lies from its original while a run goes on, so that one bad disk block cannot take both.
 const SPARE_DISTANCE: u64 = 4096;
+
+/// Starts a zstd frame that decoders step over (RFC 8878, 3.1.2).
+const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
 
 /// What to do about a file that is already there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,7 +196,13 @@ impl Writer {
 
     fn compress(&mut self, bytes: &[u8]) -> Result<Vec<u8>> {
         check_size(bytes.len())?;
-        Ok(if bytes.is_empty() { Vec::new() } else { self.compressor.compress(bytes)? })
+        let mut frame = if bytes.is_empty() { Vec::new() } else { self.compressor.compress(bytes)? };
+        let padding = bytes.len().div_ceil(MAX_EXPANSION).saturating_sub(frame.len());
+        if padding > 0 {
+            frame.extend([SKIPPABLE_FRAME, padding as u32].into_iter().flat_map(u32::to_le_bytes));
+            frame.resize(frame.len() + padding, 0);
+        }
+        Ok(frame)
     }
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {

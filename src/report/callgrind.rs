@@ -39,7 +39,7 @@ impl Numbers {
 pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let calls = report.profile.calls_with(true);
     let mut functions: BTreeMap<u32, Function> = BTreeMap::new();
-    for frame in calls.frames.iter().filter(|frame| frame.total > 0) {
+    for frame in &calls.frames {
         let function = functions.entry(frame.function).or_default();
         if !function.has_lines {
             (function.path, function.has_lines) = (&frame.path, frame.line != 0);

@@ -20,7 +20,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     boxes.truncate(report.style.limit.unwrap_or(MOST_BOXES));
     let mut drawn = vec![false; calls.frames.len()];
 
-    let left_out = calls.frames.iter().filter(|frame| frame.total > 0).count() - boxes.len();
+    let left_out = calls.frames.len() - boxes.len();
     let left_out = if left_out > 0 { format!("; {left_out} smaller functions left out") } else { String::new() };
     let title = quoted(&format!("{}: {}{left_out}", report.profile.subject(), report.profile.headline()));
     writeln!(out, "digraph profile {{")?;

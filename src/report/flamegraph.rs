@@ -26,7 +26,7 @@ pub const LEGEND: [(Origin, &str, [u8; 3]); 5] = [
 pub(super) fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let calls = &report.calls;
     let reversed = report.style.reverse.then(|| calls.reversed(least_ticks(calls)));
-    let used = |origin| calls.frames.iter().any(|frame| frame.origin == origin && frame.total > 0);
+    let used = |origin| calls.frames.iter().any(|frame| frame.origin == origin);
     let legend = LEGEND.iter().filter(|entry| used(entry.0)).map(|&(_, words, colour)| (words, colour)).collect();
     let title = format!("{}: {}", report.profile.subject(), report.profile.headline());
     let picture = Picture { title, legend, style: &report.style };

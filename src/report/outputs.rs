@@ -110,7 +110,11 @@ pub fn say(message: &str) {
 /// Recordings one after another are a recording.
 fn join(inputs: &[Input], out: &mut dyn Write) -> Result<()> {
     for input in inputs {
-        ensure!(input.is_recording(), "{} is folded text, which cannot become a recording", input.path().display());
+        ensure!(
+            input.reader()?.is_some(),
+            "{} is folded text, which cannot become a recording",
+            input.path().display()
+        );
         io::copy(&mut input.open()?, out)?;
     }
     Ok(())

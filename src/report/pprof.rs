@@ -143,7 +143,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     describe(report, &mut builder);
 
     let mut functions = FxHashMap::default();
-    for (frame, id) in calls.frames.iter().zip(1..).filter(|(frame, _)| frame.total > 0) {
+    for (frame, id) in calls.frames.iter().zip(1..) {
         let next = functions.len() as u64 + 1;
         let function = *functions.entry((frame.function, &frame.path)).or_insert(next);
         if function == next {

@@ -140,7 +140,7 @@ impl<'a> Diff<'a> {
     fn rows(&self, wanted: fn(&Frame) -> bool, order: fn(&Row) -> (Change, Change)) -> Vec<Row<'_>> {
         let mut ticks: BTreeMap<&str, [(u64, u64); 2]> = BTreeMap::new();
         for (index, side) in [&self.before, &self.after].into_iter().enumerate() {
-            for frame in side.calls.frames.iter().filter(|frame| frame.total > 0 && wanted(frame)) {
+            for frame in side.calls.frames.iter().filter(|frame| wanted(frame)) {
                 ticks.entry(&frame.text).or_default()[index] = (frame.own, frame.total);
             }
         }

@@ -141,7 +141,7 @@ fn the_flame_graph_zooms_and_searches_in_a_browser() {
     let svg = String::from_utf8(place.bytes("out.svg")).unwrap();
     let y = svg.split_once("<title>c (").unwrap().1.split_once(" y=\"").unwrap().1.split('"').next().unwrap();
     let zoomed = page(&format!("x=0&y={y}"));
-    assert!(zoomed.split_once("<title>c (").unwrap().1.split_once("</g>").unwrap().0.contains("width=\"100%\""));
+    assert!(zoomed.split_once("<title>c (").unwrap().1.split_once("</g>").unwrap().0.contains(" width=\"100.0"));
 }
 
 /// The lines of text in the picture that Graphviz draws.

@@ -41,7 +41,7 @@ fn options_choose_the_frames() {
         ("--user-code", "main 2"),
         ("--user-code --focus gemm", "main 2"),
         ("--no-native --reverse", "dot (numpy/a.py);main 2"),
-        ("--user-code -t --processes", "process 100 (model.py);thread 100 (main);main 2"),
+        ("--user-code -t --processes", "process 100;thread 100 (main);main 2"),
     ] {
         assert_eq!(place.stacks(&format!("in.mspy {options}")), [expected], "{options}");
     }
@@ -89,7 +89,7 @@ fn filters_choose_the_samples() {
         ("--steps 3", "c 100"),
         ("--steps ..1", "a 100"),
         ("--rank 1", "b 100"),
-        ("--rank 0,1 --processes", "rank 0 (model.py);a 100,rank 1 (model.py);b 100"),
+        ("--rank 0,1 --processes", "rank 0;a 100,rank 1;b 100"),
         ("--pid 200", "a 100,b 100"),
         ("--thread c --thread 201", "a 100,c 100"),
         ("--focus ^[ab] --ignore ^b", "a 100"),
@@ -135,6 +135,8 @@ fn runs_add_up_by_time_whatever_their_rates_and_folders() {
     assert!(place.ok("report store").starts_with(headline), "{}", place.ok("report store"));
     place.ok("report store -o all.mspy");
     assert_eq!(place.ok("report all.mspy"), place.ok("report store"));
+    place.put("store/3.mspy", "not a recording either");
+    assert!(place.ok("report store").ends_with("cannot read store/3.mspy: it is not a recording; it is left out\n"));
 }
 
 #[test]

@@ -162,3 +162,14 @@ fn false_chunk_headers_do_not_take_quadratic_time() {
     place.put("bad.mspy", [place.bytes("in.mspy")[..12].to_vec(), false_header.repeat(200_000)].concat());
     place.fails("report bad.mspy", 1, "damaged beyond reading");
 }
+
+#[test]
+fn a_small_file_cannot_ask_for_much_memory() {
+    let place = Place::with_run(growing(1));
+    let frame = zstd::bulk::compress(&[0; 20_000], 3).unwrap();
+    // The first batch of run 0, with six tables of length 0 and the frame as its definitions.
+    let payload = [&[0x10, 1, 0x3a, 6, 0, 0, 0, 0, 0, 0, 0x42, frame.len() as u8][..], &frame].concat();
+    let [length, checksum] = [payload.len() as u32, crc32fast::hash(&payload)].map(u32::to_le_bytes);
+    place.put("bad.mspy", [&place.bytes("in.mspy")[..16], &length, &checksum, &payload].concat());
+    place.fails("report bad.mspy", 1, "limit of 32 times");
+}
