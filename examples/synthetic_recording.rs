@@ -100,7 +100,6 @@ fn main() -> anyhow::Result<()> {
             let (time, agents) = (Some(step as f64), Some(agents.iter().sum()));
             Box::new(ModelState { time, agents, created: Some(created), classes })
         });
-        let set = random.usize(..3);
         batch.samples.push(Sample {
             thread: 1 + (index % u64::from(args.threads)) as u32,
             time_us: index / u64::from(args.threads) * 1_000_000 / args.rate + random.u64(..tick_us),
@@ -109,9 +108,8 @@ fn main() -> anyhow::Result<()> {
             flags: flag::RUNNING | flag::GIL,
             step: Some(step),
             model: 1,
-            agent_set: set as u32 + 1,
-            set_size: Some(agents[set] as u32),
             state,
+            ..Sample::default()
         });
         if (index + 1) % per_second == 0 || index + 1 == args.samples {
             batch.elapsed_us = (index + 1) * 1_000_000 / per_second;

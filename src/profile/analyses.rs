@@ -43,7 +43,8 @@ pub struct Analyses {
 }
 
 impl Analyses {
-    pub(super) fn each(&mut self) -> [&mut dyn Analysis; 3] {
-        [&mut self.steps, &mut self.model, &mut self.mpi]
+    pub(super) fn wanted(&mut self, view: &View) -> impl Iterator<Item = &mut dyn Analysis> + use<'_> {
+        let all: [&mut dyn Analysis; 3] = [&mut self.steps, &mut self.model, &mut self.mpi];
+        all.into_iter().take(if view.stacks_only { 0 } else { usize::MAX })
     }
 }

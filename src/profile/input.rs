@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashSet;
 
 use super::{Feed, Profile, View};
+use crate::recording::schema::Batch;
 use crate::recording::{self, Reader};
 
 /// A recording, or folded text.
@@ -124,6 +125,35 @@ fn recordings_in(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
+/// Gives each batch to `take`, while another thread decodes the next ones.
+fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
+    /// Waking a thread for each batch would cost more than decoding it.
+    const GROUP_BYTES: u64 = 32 << 10;
+    let (sender, receiver) = crossbeam_channel::bounded(2);
+    // Memory is far cheaper to free on the thread that asked for it.
+    let (giver_back, used) = crossbeam_channel::unbounded::<Vec<Batch>>();
+    let decode = move || loop {
+        used.try_iter().for_each(drop);
+        let (mut group, end) = (Vec::new(), reader.position() + GROUP_BYTES);
+        while reader.position() < end
+            && let Some(batch) = reader.next_batch()?
+        {
+            group.push(batch);
+        }
+        if group.is_empty() || sender.send(group).is_err() {
+            return Ok(());
+        }
+    };
+    std::thread::scope(|scope| {
+        let decoder = std::thread::Builder::new().spawn_scoped(scope, decode)?;
+        for group in receiver {
+            group.iter().try_for_each(&mut take)?;
+            let _ = giver_back.send(group);
+        }
+        decoder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 impl Profile {
     /// The sum of `inputs` under `view`.
     pub fn read(inputs: &[Input], view: View) -> Result<Self> {
@@ -167,9 +197,7 @@ impl Profile {
             reader.only(period);
         }
         let mut feed = Feed::default();
-        while let Some(batch) = reader.next_batch()? {
-            self.add(&mut feed, &batch).with_context(|| input.cannot_read())?;
-        }
+        read_ahead(&mut reader, |batch| self.add(&mut feed, batch).with_context(|| input.cannot_read()))?;
         self.end(&mut feed);
         reader.notices().iter().for_each(|notice| self.notice(notice));
         Ok(())

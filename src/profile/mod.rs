@@ -111,7 +111,7 @@ impl Profile {
     /// Says that `feed` has no more batches.
     pub fn end(&mut self, feed: &mut Feed) {
         if let Some((source, _)) = std::mem::take(feed).run {
-            self.analyses.each().into_iter().for_each(|analysis| analysis.end_run(&source));
+            self.analyses.wanted(&self.view).for_each(|analysis| analysis.end_run(&source));
         }
     }
 
@@ -125,7 +125,7 @@ impl Profile {
     /// latest batches gives a window. `from_us` is the `elapsed_us` of the batch before it.
     pub fn count_again(&mut self, feed: &mut Feed, batch: &Batch, from_us: u64) {
         let Some((source, members)) = &mut feed.run else { return };
-        self.analyses.each().into_iter().for_each(|analysis| analysis.batch(source, batch, &self.view));
+        self.analyses.wanted(&self.view).for_each(|analysis| analysis.batch(source, batch, &self.view));
         let whole = source.tables.unix_us(from_us)..source.tables.unix_us(batch.elapsed_us);
         let period = self.view.filter.period.clone().unwrap_or(0..u64::MAX);
         let part = whole.start.max(period.start)..whole.end.min(period.end);
@@ -137,6 +137,10 @@ impl Profile {
                 *lost = lost.saturating_add(loss.ticks);
             }
         }
+
+        // Most of these miss the cache. In a loop this short the misses overlap, and below they would come in turn.
+        let counts = batch.samples.iter().filter_map(|it| self.counts.ticks.get(source.shown(it.stack) as usize));
+        std::hint::black_box(counts.fold(0, |all, ticks| all | ticks.to_bits()));
 
         let tick_s = 1.0 / source.tables.run.rate_hz;
         let worth = self.rate_hz().unwrap_or(0.0) / source.tables.run.rate_hz;
@@ -155,7 +159,7 @@ impl Profile {
                 self.count(point, sample.step);
             }
             let seen = Seen { sample, ticks, seconds: f64::from(ticks) * tick_s, counted };
-            self.analyses.each().into_iter().for_each(|analysis| analysis.sample(source, seen));
+            self.analyses.wanted(&self.view).for_each(|analysis| analysis.sample(source, seen));
         }
     }
 

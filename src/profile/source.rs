@@ -189,6 +189,11 @@ impl Source {
         stacks.piece(view, site, class)
     }
 
+    /// The shown stack of a recorded one, before the flags of a sample have their say.
+    pub(super) fn shown(&self, stack: u32) -> u32 {
+        self.resolved[stack as usize].built.stack
+    }
+
     /// The shown stack of a sample, if the sample counts.
     pub(super) fn resolve(&mut self, sample: &Sample, view: &View, stacks: &mut Stacks) -> Option<u32> {
         let Resolved { mut built, in_step } = self.resolved[sample.stack as usize];

@@ -108,6 +108,8 @@ pub struct View {
     pub processes: bool,
     /// The text of each rule file, on top of the built-in ones and the recording's.
     pub rules: Vec<String>,
+    /// Leave the analyses empty, which saves time where no output shows them.
+    pub stacks_only: bool,
     /// What to keep of the order of samples. Only this makes a profile grow with its length.
     pub timelines: Timelines,
 }

@@ -3,20 +3,21 @@
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 
-use super::schema::{Batch, ModelState, Sample};
+use super::schema::{Batch, ModelState, Population, Sample};
 
-/// A batch without its definitions. A column that would hold only zeros is left out.
+/// A batch without its definitions. A column's last value repeats to the end, and an empty column is all zeros.
+/// An optional number is stored plus 1, or as 0 for none.
 #[derive(Message)]
 struct Events {
     /// Everything that has no column.
     #[prost(message, required, tag = "1")]
     rest: Batch,
-    /// Each less the one before; the first less the batch's `elapsed_us`.
+    /// Each less the one before and less `mean_gap`; the first counts from the batch's `elapsed_us`.
+    /// This column is always whole.
     #[prost(sint64, repeated, tag = "2")]
     times: Vec<i64>,
-    /// Each less the one before.
-    #[prost(sint64, repeated, tag = "3")]
-    threads: Vec<i64>,
+    #[prost(uint32, repeated, tag = "3")]
+    threads: Vec<u32>,
     #[prost(uint32, repeated, tag = "4")]
     stacks: Vec<u32>,
     /// Less 1.
@@ -24,112 +25,176 @@ struct Events {
     ticks: Vec<u32>,
     #[prost(uint32, repeated, tag = "6")]
     flags: Vec<u32>,
-    /// The step plus 1, or 0 for none; each less the one before.
+    /// Each less the one before.
     #[prost(sint64, repeated, tag = "7")]
     steps: Vec<i64>,
     #[prost(uint32, repeated, tag = "8")]
     models: Vec<u32>,
+    #[prost(message, optional, tag = "9")]
+    states: Option<States>,
+    #[prost(sint64, tag = "10")]
+    mean_gap: i64,
+    /// Times are in milliseconds, not microseconds.
+    #[prost(bool, tag = "11")]
+    coarse: bool,
+    #[prost(uint32, repeated, tag = "12")]
+    agent_sets: Vec<u32>,
     /// Each less the one before.
-    #[prost(sint64, repeated, tag = "9")]
-    agent_sets: Vec<i64>,
-    /// As the steps.
-    #[prost(sint64, repeated, tag = "10")]
+    #[prost(sint64, repeated, tag = "13")]
     set_sizes: Vec<i64>,
-    /// The rows of the samples that have a state.
-    #[prost(uint32, repeated, tag = "11")]
-    state_rows: Vec<u32>,
-    #[prost(message, repeated, tag = "12")]
-    states: Vec<ModelState>,
 }
 
-fn column<T: Default + PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
-    let values: Vec<T> = values.collect();
-    if values.iter().all(|value| *value == T::default()) { Vec::new() } else { values }
+/// The models' states, which only some samples have.
+#[derive(Message)]
+struct States {
+    /// The row of each one's sample, less the one before. This column is always whole.
+    #[prost(sint64, repeated, tag = "1")]
+    rows: Vec<i64>,
+    /// The clock's bits, exclusive-or those before, with the bytes reversed: round numbers end in zeros.
+    #[prost(uint64, repeated, tag = "2")]
+    clocks: Vec<u64>,
+    /// Each less the one before.
+    #[prost(sint64, repeated, tag = "3")]
+    agents: Vec<i64>,
+    /// Each less the one before.
+    #[prost(sint64, repeated, tag = "4")]
+    created: Vec<i64>,
+    /// How many classes each has.
+    #[prost(uint32, repeated, tag = "5")]
+    class_counts: Vec<u32>,
+    /// The classes of all, and their agents. These two columns are always whole.
+    #[prost(uint32, repeated, tag = "6")]
+    classes: Vec<u32>,
+    #[prost(uint64, repeated, tag = "7")]
+    class_agents: Vec<u64>,
+}
+
+fn column<T: Copy + Default + PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
+    let mut values: Vec<T> = values.collect();
+    while values.last().is_some_and(|&last| last == values.iter().rev().nth(1).copied().unwrap_or_default()) {
+        values.pop();
+    }
+    values
+}
+
+fn at<T: Copy + Default>(column: &[T], row: usize) -> T {
+    column.get(row).or(column.last()).copied().unwrap_or_default()
 }
 
 fn differences(mut last: u64, values: impl Iterator<Item = u64>) -> impl Iterator<Item = i64> {
     values.map(move |value| value.wrapping_sub(std::mem::replace(&mut last, value)) as i64)
 }
 
-fn at<T: Copy + Default>(column: &[T], row: usize) -> T {
-    column.get(row).copied().unwrap_or_default()
+fn optional_differences(values: impl Iterator<Item = Option<u64>>) -> Vec<i64> {
+    column(differences(0, values.map(|value| value.map_or(0, |value| value.wrapping_add(1)))))
+}
+
+/// Undoes [`optional_differences`], for rows in order.
+fn optional_sums(column: &[i64]) -> impl FnMut(usize) -> Option<u64> {
+    let mut sum = 0u64;
+    move |row| {
+        sum = sum.wrapping_add_signed(at(column, row));
+        sum.checked_sub(1)
+    }
+}
+
+fn time_unit_us(coarse: bool) -> u64 {
+    if coarse { 1000 } else { 1 }
 }
 
 /// Encodes `batch`, whose definitions have been taken out. Gives nothing where nothing happened.
-pub fn encode(mut batch: Batch, elapsed_us: u64) -> Vec<u8> {
+/// With `coarse`, the times of samples are cut to the millisecond.
+pub fn encode(mut batch: Batch, elapsed_us: u64, coarse: bool) -> Vec<u8> {
     if batch == Batch::default() {
         return Vec::new();
     }
-    let samples = std::mem::take(&mut batch.samples);
+    let (samples, unit) = (std::mem::take(&mut batch.samples), time_unit_us(coarse));
     let each = || samples.iter();
+    let gaps = || differences(elapsed_us / unit, each().map(|sample| sample.time_us / unit));
+    let mean_gap = gaps().skip(1).fold(0, i64::wrapping_add) / (samples.len() as i64 - 1).max(1);
     Events {
         rest: batch,
-        times: differences(elapsed_us, each().map(|sample| sample.time_us)).collect(),
-        threads: column(differences(0, each().map(|sample| sample.thread.into()))),
+        times: gaps().map(|gap| gap.wrapping_sub(mean_gap)).collect(),
+        threads: column(each().map(|sample| sample.thread)),
         stacks: column(each().map(|sample| sample.stack)),
         ticks: column(each().map(|sample| sample.ticks.wrapping_sub(1))),
         flags: column(each().map(|sample| sample.flags)),
-        steps: column(differences(0, each().map(|sample| sample.step.map_or(0, |step| step.wrapping_add(1))))),
+        steps: optional_differences(each().map(|sample| sample.step)),
         models: column(each().map(|sample| sample.model)),
-        agent_sets: column(differences(0, each().map(|sample| sample.agent_set.into()))),
-        set_sizes: column(differences(0, each().map(|sample| sample.set_size.map_or(0, |size| u64::from(size) + 1)))),
-        state_rows: each().zip(0..).filter_map(|(sample, row)| sample.state.as_ref().map(|_| row)).collect(),
-        states: each().filter_map(|sample| sample.state.as_deref().cloned()).collect(),
+        states: Some(States::of(&samples)).filter(|states| !states.rows.is_empty()),
+        mean_gap,
+        coarse,
+        agent_sets: column(each().map(|sample| sample.agent_set)),
+        set_sizes: optional_differences(each().map(|sample| sample.set_size.map(u64::from))),
     }
     .encode_to_vec()
 }
 
 /// The batch that [`encode`] was given.
 pub fn decode(bytes: &[u8], elapsed_us: u64) -> Result<Batch> {
-    let Events {
-        rest: mut batch,
-        times,
-        threads,
-        stacks,
-        ticks,
-        flags,
-        steps,
-        models,
-        agent_sets,
-        set_sizes,
-        state_rows,
-        states,
-    } = Events::decode(bytes)?;
-    let lengths = [
-        threads.len(),
-        stacks.len(),
-        ticks.len(),
-        flags.len(),
-        steps.len(),
-        models.len(),
-        agent_sets.len(),
-        set_sizes.len(),
-    ];
-    ensure!(lengths.iter().all(|&length| length == 0 || length == times.len()), "its columns differ in length");
-    let (mut time_us, mut thread, mut step, mut set, mut size) = (elapsed_us, 0u64, 0u64, 0u64, 0u64);
-    batch.samples = (0..times.len())
-        .map(|row| {
-            time_us = time_us.wrapping_add_signed(times[row]);
-            thread = thread.wrapping_add_signed(at(&threads, row));
-            step = step.wrapping_add_signed(at(&steps, row));
-            set = set.wrapping_add_signed(at(&agent_sets, row));
-            size = size.wrapping_add_signed(at(&set_sizes, row));
-            Sample {
-                thread: thread as u32,
-                time_us,
-                stack: at(&stacks, row),
-                ticks: at(&ticks, row).wrapping_add(1),
-                flags: at(&flags, row),
-                step: step.checked_sub(1),
-                model: at(&models, row),
-                agent_set: set as u32,
-                set_size: size.checked_sub(1).map(|size| size as u32),
-                state: None,
-            }
-        })
-        .collect();
-    for (row, state) in state_rows.into_iter().zip(states) {
-        batch.samples.get_mut(row as usize).context("a model's state has no sample")?.state = Some(Box::new(state));
+    let mut events = Events::decode(bytes)?;
+    let (mut batch, unit) = (std::mem::take(&mut events.rest), time_unit_us(events.coarse));
+    let (mut time, mut step, mut set_size) =
+        (elapsed_us / unit, optional_sums(&events.steps), optional_sums(&events.set_sizes));
+    let sample = |(row, gap): (usize, &i64)| {
+        time = time.wrapping_add_signed(gap.wrapping_add(events.mean_gap));
+        Sample {
+            thread: at(&events.threads, row),
+            time_us: time.saturating_mul(unit),
+            stack: at(&events.stacks, row),
+            ticks: at(&events.ticks, row).wrapping_add(1),
+            flags: at(&events.flags, row),
+            step: step(row),
+            model: at(&events.models, row),
+            agent_set: at(&events.agent_sets, row),
+            set_size: set_size(row).map(|size| size as u32),
+            state: None,
+        }
+    };
+    batch.samples = events.times.iter().enumerate().map(sample).collect();
+    if let Some(states) = &events.states {
+        states.give_to(&mut batch.samples)?;
     }
     Ok(batch)
+}
+
+/// Stands for no clock. It is the bits of a NaN.
+const NO_CLOCK: u64 = u64::MAX;
+
+impl States {
+    fn of(samples: &[Sample]) -> Self {
+        let each = || samples.iter().filter_map(|sample| sample.state.as_deref());
+        let rows = samples.iter().zip(0..).filter_map(|(sample, row)| sample.state.as_ref().map(|_| row));
+        let (clocks, mut last) = (each().map(|state| state.time.map_or(NO_CLOCK, f64::to_bits)), 0);
+        Self {
+            rows: differences(0, rows).collect(),
+            clocks: column(clocks.map(|bits| (bits ^ std::mem::replace(&mut last, bits)).swap_bytes())),
+            agents: optional_differences(each().map(|state| state.agents)),
+            created: optional_differences(each().map(|state| state.created)),
+            class_counts: column(each().map(|state| state.classes.len() as u32)),
+            classes: each().flat_map(|state| &state.classes).map(|it| it.class).collect(),
+            class_agents: each().flat_map(|state| &state.classes).map(|it| it.agents).collect(),
+        }
+    }
+
+    fn give_to(&self, samples: &mut [Sample]) -> Result<()> {
+        let (mut row, mut clock) = (0u64, 0);
+        let (mut agents, mut created) = (optional_sums(&self.agents), optional_sums(&self.created));
+        let mut classes =
+            self.classes.iter().zip(&self.class_agents).map(|(&class, &agents)| Population { class, agents });
+        for (index, &gap) in self.rows.iter().enumerate() {
+            row = row.wrapping_add_signed(gap);
+            clock ^= at(&self.clocks, index).swap_bytes();
+            let count = at(&self.class_counts, index) as usize;
+            ensure!(count <= classes.len(), "a model's state lacks its classes");
+            samples.get_mut(row as usize).context("a model's state has no sample")?.state =
+                Some(Box::new(ModelState {
+                    time: (clock != NO_CLOCK).then(|| f64::from_bits(clock)),
+                    agents: agents(index),
+                    created: created(index),
+                    classes: classes.by_ref().take(count).collect(),
+                }));
+        }
+        Ok(())
+    }
 }

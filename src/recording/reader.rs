@@ -120,6 +120,11 @@ impl Reader {
         Ok(self.ready.pop_front())
     }
 
+    /// How many bytes of the file have been read.
+    pub fn position(&self) -> u64 {
+        self.scanner.position
+    }
+
     /// What is missing from the part that has been read.
     pub fn damage(&self) -> Damage {
         let mut damage = self.damage.clone();

@@ -18,6 +18,8 @@ use super::{columns, reader};
 /// How far a spare copy lies from its original while a run goes on, so that one bad disk block cannot take both.
 const SPARE_DISTANCE: u64 = 4096;
 
+/// With ticks at least this long, the microseconds of a sample's time would be a fifth of the file and tell nothing.
+const COARSE_TICK_US: f64 = 20_000.0;
 /// Starts a zstd frame that decoders step over (RFC 8878, 3.1.2).
 const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
 
@@ -155,7 +157,7 @@ impl Writer {
             finished: batch.finished,
             defined: if encoded.is_empty() { Vec::new() } else { defined.to_vec() },
             definitions: self.compress(&encoded)?,
-            events: self.compress(&columns::encode(events, batch.elapsed_us))?,
+            events: self.compress(&columns::encode(events, batch.elapsed_us, tick_us >= COARSE_TICK_US))?,
         };
         let written = self.append(&chunk.framed()?);
         if !encoded.is_empty() {

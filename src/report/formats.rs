@@ -32,6 +32,8 @@ pub struct Format {
     pub default_file: Option<&'static str>,
     /// What it needs of the order of samples.
     pub timelines: Timelines,
+    /// Whether it shows none of the analyses.
+    pub stacks_only: bool,
     /// Whether it has anything to say of a recording in which no sample counts.
     pub without_samples: bool,
     /// How it is written.
@@ -42,7 +44,7 @@ impl Format {
     /// A format that goes to standard output unless `-o` says otherwise.
     pub const fn new(names: &'static [&'static str], patterns: &'static [&'static str], render: Render) -> Self {
         let timelines = Timelines { by_time: false, by_step: false };
-        Self { names, patterns, default_file: None, timelines, without_samples: false, render }
+        Self { names, patterns, default_file: None, timelines, stacks_only: false, without_samples: false, render }
     }
 
     const fn by_default_in(self, name: &'static str) -> Self {
@@ -51,6 +53,10 @@ impl Format {
 
     const fn even_without_samples(self) -> Self {
         Self { without_samples: true, ..self }
+    }
+
+    const fn of_stacks(self) -> Self {
+        Self { stacks_only: true, ..self }
     }
 
     const fn by_time(self) -> Self {
@@ -95,18 +101,22 @@ pub static TABLES: Format = Format::new(&["tables"], &[], Render::Stream(tables:
 /// Every format that `-f` takes.
 pub static FORMATS: &[Format] = &[
     Format::new(&["recording"], &["*.mspy"], Render::Recording).by_default_in("profile.mspy").even_without_samples(),
-    Format::new(&["flamegraph"], &["*.svg"], Render::Stream(flamegraph::write)).by_default_in("flamegraph.svg"),
-    Format::new(&["folded", "raw"], &["*.folded"], Render::Stream(folded::write)),
-    Format::new(&["summary"], &["*.txt"], Render::Stream(summary::write)),
+    Format::new(&["flamegraph"], &["*.svg"], Render::Stream(flamegraph::write))
+        .of_stacks()
+        .by_default_in("flamegraph.svg"),
+    Format::new(&["folded", "raw"], &["*.folded"], Render::Stream(folded::write)).of_stacks(),
+    Format::new(&["summary"], &["*.txt"], Render::Stream(summary::write)).of_stacks(),
     Format::new(&["json"], &["*.json"], Render::Stream(json::write)),
-    Format::new(&["tree"], &[], Render::Stream(tree::write)),
-    Format::new(&["dot"], &["*.dot"], Render::Stream(dot::write)),
-    Format::new(&["callgrind"], &["*.callgrind", "callgrind.out*"], Render::Stream(callgrind::write)),
+    Format::new(&["tree"], &[], Render::Stream(tree::write)).of_stacks(),
+    Format::new(&["dot"], &["*.dot"], Render::Stream(dot::write)).of_stacks(),
+    Format::new(&["callgrind"], &["*.callgrind", "callgrind.out*"], Render::Stream(callgrind::write)).of_stacks(),
     Format::new(&["pprof"], &["*.pb.gz", "*.pprof"], Render::Stream(pprof::write))
+        .of_stacks()
         .by_default_in("profile.pb.gz")
         .by_step(),
-    Format::new(&["speedscope"], &["*.speedscope.json"], Render::Stream(speedscope::write)).by_time(),
+    Format::new(&["speedscope"], &["*.speedscope.json"], Render::Stream(speedscope::write)).of_stacks().by_time(),
     Format::new(&["firefox"], &["*.profile.json.gz", "*.json.gz"], Render::Stream(firefox::write))
+        .of_stacks()
         .by_default_in("modelly-spy.profile.json.gz")
         .by_time(),
     Format::new(&["model"], &[], Render::Stream(super::model::write)),

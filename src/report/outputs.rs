@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Report;
 use super::destination::{Destination, folder_of};
 use super::formats::{Format, Render};
-use crate::profile::{Input, Timelines};
+use crate::profile::{Input, Timelines, View};
 use crate::recording::{self, Writer};
 
 /// A format, and where it goes.
@@ -80,10 +80,11 @@ pub fn same_file(one: &Path, other: &Path) -> bool {
     }
 }
 
-/// What any of `outputs` needs of the order of samples.
-pub fn timelines(outputs: &[Output]) -> Timelines {
-    let any = |needs: fn(Timelines) -> bool| outputs.iter().any(|output| needs(output.format.timelines));
-    Timelines { by_time: any(|it| it.by_time), by_step: any(|it| it.by_step) }
+/// `view`, keeping what any of `outputs` needs and no more.
+pub fn view_for(outputs: &[Output], view: View) -> View {
+    let any = |needs: fn(&Format) -> bool| outputs.iter().any(|output| needs(output.format));
+    let timelines = Timelines { by_time: any(|it| it.timelines.by_time), by_step: any(|it| it.timelines.by_step) };
+    View { timelines, stacks_only: !any(|it| !it.stacks_only), ..view }
 }
 
 /// Writes every output that can be written, and gives the files. One failure does not cost the others.

@@ -44,7 +44,7 @@ impl OutputArgs {
             return Err(usage(format!("a recording is written whole, so {filter} cannot apply to it")));
         }
         check_outputs(&outputs, inputs, self.force)?;
-        let profile = Profile::read(inputs, View { timelines: outputs::timelines(&outputs), ..view })?;
+        let profile = Profile::read(inputs, outputs::view_for(&outputs, view))?;
         if profile.ticks() == 0 && !outputs.iter().all(|output| output.format.without_samples) {
             profile.notices().iter().for_each(|notice| say(&format!("note: {notice}")));
             bail!(why_empty(&profile, inputs));

@@ -190,7 +190,7 @@ impl Prepared {
         }
         let render = || {
             let inputs = Input::find(std::slice::from_ref(&self.recording))?;
-            let view = View { timelines: outputs::timelines(&self.outputs), ..self.view.clone() };
+            let view = outputs::view_for(&self.outputs, self.view.clone());
             let profile = Profile::read(&inputs, view)?;
             if profile.ticks() == 0 {
                 say(&format!("warning: {}", why_empty(&profile, &inputs)));
