@@ -108,6 +108,7 @@ fn main() -> anyhow::Result<()> {
             flags: flag::RUNNING | flag::GIL,
             step: Some(step),
             model: 1,
+            agent_set: stack as u32 % 3,
             state,
             ..Sample::default()
         });

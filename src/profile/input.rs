@@ -129,7 +129,7 @@ fn recordings_in(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
 fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
     /// Waking a thread for each batch would cost more than decoding it.
     const GROUP_BYTES: u64 = 32 << 10;
-    let (sender, receiver) = crossbeam_channel::bounded(2);
+    let (sender, receiver) = crossbeam_channel::bounded(8);
     // Memory is far cheaper to free on the thread that asked for it.
     let (giver_back, used) = crossbeam_channel::unbounded::<Vec<Batch>>();
     let decode = move || loop {

@@ -163,6 +163,7 @@ impl Profile {
         }
     }
 
+    #[inline]
     fn count(&mut self, point: Point, step: Option<u64>) {
         if self.counts.ticks.len() <= point.stack as usize {
             self.counts.ticks.resize(self.stacks.tree.links.len(), 0.0);

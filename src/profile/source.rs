@@ -190,11 +190,13 @@ impl Source {
     }
 
     /// The shown stack of a recorded one, before the flags of a sample have their say.
+    #[inline]
     pub(super) fn shown(&self, stack: u32) -> u32 {
         self.resolved[stack as usize].built.stack
     }
 
     /// The shown stack of a sample, if the sample counts.
+    #[inline]
     pub(super) fn resolve(&mut self, sample: &Sample, view: &View, stacks: &mut Stacks) -> Option<u32> {
         let Resolved { mut built, in_step } = self.resolved[sample.stack as usize];
         if !view.who.counts(sample.flags, in_step) {
@@ -215,6 +217,7 @@ impl Source {
     }
 
     /// `stack` with `[gc]` for the native frames below its last Python frame, where no symbol named the collector.
+    #[cold]
     fn with_gc(&self, mut stack: u32, view: &View, stacks: &mut Stacks) -> Built {
         let mut below = Vec::new();
         while stack != 0 {

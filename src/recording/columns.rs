@@ -62,11 +62,12 @@ struct States {
     /// How many classes each has.
     #[prost(uint32, repeated, tag = "5")]
     class_counts: Vec<u32>,
-    /// The classes of all, and their agents. These two columns are always whole.
-    #[prost(uint32, repeated, tag = "6")]
-    classes: Vec<u32>,
-    #[prost(uint64, repeated, tag = "7")]
-    class_agents: Vec<u64>,
+    /// The classes of all, each less the latest in the same place of a state's list.
+    #[prost(sint64, repeated, tag = "6")]
+    classes: Vec<i64>,
+    /// Their agents, likewise. This column is always whole.
+    #[prost(sint64, repeated, tag = "7")]
+    class_agents: Vec<i64>,
 }
 
 fn column<T: Copy + Default + PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
@@ -166,33 +167,44 @@ impl States {
         let each = || samples.iter().filter_map(|sample| sample.state.as_deref());
         let rows = samples.iter().zip(0..).filter_map(|(sample, row)| sample.state.as_ref().map(|_| row));
         let (clocks, mut last) = (each().map(|state| state.time.map_or(NO_CLOCK, f64::to_bits)), 0);
+        let by_class = |value: fn(&Population) -> u64| {
+            let mut latest = vec![0; each().map(|state| state.classes.len()).max().unwrap_or(0)];
+            let values = each().flat_map(|state| state.classes.iter().map(value).enumerate());
+            values
+                .map(|(place, it)| it.wrapping_sub(std::mem::replace(&mut latest[place], it)) as i64)
+                .collect::<Vec<_>>()
+        };
         Self {
             rows: differences(0, rows).collect(),
             clocks: column(clocks.map(|bits| (bits ^ std::mem::replace(&mut last, bits)).swap_bytes())),
             agents: optional_differences(each().map(|state| state.agents)),
             created: optional_differences(each().map(|state| state.created)),
             class_counts: column(each().map(|state| state.classes.len() as u32)),
-            classes: each().flat_map(|state| &state.classes).map(|it| it.class).collect(),
-            class_agents: each().flat_map(|state| &state.classes).map(|it| it.agents).collect(),
+            classes: column(by_class(|it| it.class.into()).into_iter()),
+            class_agents: by_class(|it| it.agents),
         }
     }
 
     fn give_to(&self, samples: &mut [Sample]) -> Result<()> {
         let (mut row, mut clock) = (0u64, 0);
         let (mut agents, mut created) = (optional_sums(&self.agents), optional_sums(&self.created));
-        let mut classes =
-            self.classes.iter().zip(&self.class_agents).map(|(&class, &agents)| Population { class, agents });
+        let (mut changes, mut latest) = (self.class_agents.iter().enumerate(), Vec::new());
         for (index, &gap) in self.rows.iter().enumerate() {
             row = row.wrapping_add_signed(gap);
             clock ^= at(&self.clocks, index).swap_bytes();
             let count = at(&self.class_counts, index) as usize;
-            ensure!(count <= classes.len(), "a model's state lacks its classes");
+            ensure!(count <= changes.len(), "a model's state lacks its classes");
+            latest.resize(latest.len().max(count), Population::default());
+            for (population, (row, &agents)) in latest[..count].iter_mut().zip(&mut changes) {
+                population.class = population.class.wrapping_add(at(&self.classes, row) as u32);
+                population.agents = population.agents.wrapping_add_signed(agents);
+            }
             samples.get_mut(row as usize).context("a model's state has no sample")?.state =
                 Some(Box::new(ModelState {
                     time: (clock != NO_CLOCK).then(|| f64::from_bits(clock)),
                     agents: agents(index),
                     created: created(index),
-                    classes: classes.by_ref().take(count).collect(),
+                    classes: latest[..count].to_vec(),
                 }));
         }
         Ok(())

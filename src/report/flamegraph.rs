@@ -14,6 +14,12 @@ use crate::profile::{Calls, Frame, Origin};
 /// A browser slows down past this many boxes, so the narrowest beyond it are left out.
 const MOST_BOXES: usize = 30_000;
 
+const INFERNO_START_UP: &str = r#"onload="init(evt)"#;
+/// Python's imports make a thin tower several screens high, so a browser would open on blank space. This scrolls down
+/// to the roots, and keeps the title, the legend and the buttons in sight.
+const SHOW_ROOTS: &str = "; addEventListener('scroll', () => document.querySelectorAll('#title, #subtitle, #search, \
+    #unzoom').forEach(it => it.setAttribute('transform', `translate(0 ${scrollY})`))); scrollTo(0, svg.getBBox().height)";
+
 /// Each origin's words in a legend, and its colour. They differ in lightness too, for those who see fewer hues.
 pub const LEGEND: [(Origin, &str, [u8; 3]); 5] = [
     (Origin::Label, "label", [190, 150, 235]),
@@ -87,6 +93,11 @@ impl Picture<'_> {
         let find = |from: usize, what: &str| memchr::memmem::find(&svg[from..], what.as_bytes()).map(|at| from + at);
         let subtitle = find(0, r#"<text id="subtitle""#).and_then(|start| find(start, "</text>"));
         let (before, after) = svg.split_at(subtitle.context("the flame graph has no place for its legend")?);
+        let start_up =
+            find(0, INFERNO_START_UP).filter(|&at| at < before.len()).context("the flame graph has no script")?;
+        let (opening, before) = before.split_at(start_up + INFERNO_START_UP.len());
+        out.write_all(opening)?;
+        out.write_all(if self.style.inverted { "" } else { SHOW_ROOTS }.as_bytes())?;
         out.write_all(before)?;
         for (words, [r, g, b]) in self.legend {
             write!(out, r#"<tspan dx="16" font-size="16" fill="rgb({r},{g},{b})">■</tspan> {words}"#)?;
