@@ -1,5 +1,5 @@
-# Real MPIs, a real MPI program, and the reference readers of OTF2.
-debian openmpi-bin libopenmpi-dev gfortran g++ lammps lammps-examples otf2-tools
+# Real MPIs, a real MPI program, the reference readers of OTF2, and a tracer to compare with.
+debian openmpi-bin libopenmpi-dev gfortran g++ lammps lammps-examples otf2-tools eztrace
 # MPICH stands apart, so that the `mpicc` on the path stays Open MPI's. Its wheel has the MPI-5 ABI
 # library but no Fortran, which conda-forge's build has; 4.2 is a release whose modules gfortran 12 reads.
 conda_env mpi python=3.13 pip

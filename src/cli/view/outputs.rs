@@ -45,7 +45,10 @@ impl OutputArgs {
         }
         check_outputs(&outputs, inputs, self.force)?;
         let profile = Profile::read(inputs, outputs::view_for(&outputs, view))?;
-        if profile.ticks() == 0 && !outputs.iter().all(|output| output.format.without_samples) {
+        let shows_calls = |format: &Format| {
+            ["tables", "json"].contains(&format.names[0]) && profile.analyses().mpi.summary().is_some()
+        };
+        if profile.ticks() == 0 && !outputs.iter().all(|it| it.format.without_samples || shows_calls(it.format)) {
             profile.notices().iter().for_each(|notice| say(&format!("note: {notice}")));
             bail!(why_empty(&profile, inputs));
         }
