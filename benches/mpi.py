@@ -88,7 +88,7 @@ def resident_mb(pid: int) -> float:
 
 
 def memory(folder: Path) -> Iterator[Row]:
-    command = record("--mpi") + MPIRUN + [fixture("solver"), "1000000", "0.001", "pcontrol"]
+    command = record("--mpi") + MPIRUN + [fixture("solver"), "1000000", "0.006", "pcontrol"]
     sizes = []
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
         while job.poll() is None:

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::export::Function;
 use crate::hash::Map;
-use crate::layout::{Log, MAX_SITES, MAX_TEXT, MIXED, Ring, definition, event};
+use crate::layout::{Log, MAX_SITES, MAX_TEXT, MIXED, Ring, definition, event, put, zigzag};
 
 /// Sites kept back so that every function can still be counted once the rest are taken.
 const SPARE_SITES: usize = 1024;
@@ -81,14 +81,7 @@ struct Record(Vec<u8>);
 impl Record {
     #[inline]
     fn put<const N: usize>(&mut self, numbers: [u64; N]) -> &mut Self {
-        self.0.reserve(10 * N);
-        for mut number in numbers {
-            while number >= 0x80 {
-                self.0.push(number as u8 | 0x80);
-                number >>= 7;
-            }
-            self.0.push(number as u8);
-        }
+        put(&mut self.0, numbers);
         self
     }
 
@@ -262,8 +255,7 @@ impl Writer {
     fn trace(&mut self, site: usize, outcome: Outcome, events: &[Event]) {
         let step = outcome.start.wrapping_sub(self.last_start) as i64;
         self.last_start = outcome.start;
-        let record = self.record.put([event::CALL, outcome.thread, site as u64, (step << 1 ^ step >> 63) as u64]);
-        record.put([outcome.ns]);
+        let record = self.record.put([event::CALL, outcome.thread, site as u64, zigzag(step), outcome.ns]);
         let fields = |message: Message| [message.comm, message.peer.into(), message.tag.into(), message.bytes];
         for &event in events {
             match event {

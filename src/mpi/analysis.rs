@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
+use sampler::mpi::Counts;
 
 use super::site::Sites;
 use crate::profile::names::inert;
@@ -56,6 +57,8 @@ pub struct Analysis {
     pub(super) threads: FxHashMap<(usize, u32), Sampled>,
     /// The size of the largest job.
     pub(super) size: u32,
+    /// Whether a recorder was started as a rank, and so was never meant to see the others.
+    pub(super) recorder_is_rank: bool,
     pub(super) marker: Marker,
     pub(super) iterations: u64,
     /// Calls whose iteration is not known.
@@ -73,7 +76,7 @@ impl Analysis {
     fn count(&mut self, source: &Source, message: &Rank, view: &View) {
         let sites = self.sites.counted(source, message);
         let mut amounts = Amounts::default();
-        for count in message.counts().filter(|count| view.filter.has_step(count.iteration)) {
+        for count in Counts::unpack(&message.counts).filter(|count| view.filter.has_step(count.iteration)) {
             if let Some(&site) = sites.get(&count.site) {
                 add(self.counted.entry(site).or_default(), count.amounts);
                 add(&mut amounts, count.amounts);
@@ -97,6 +100,7 @@ impl Analysis {
 impl profile::Analysis for Analysis {
     fn batch(&mut self, source: &Source, batch: &Batch, view: &View) {
         self.filters = view.filter.names();
+        self.recorder_is_rank |= source.tables.processes.get(1).is_some_and(|first| first.rank.is_some());
         for message in batch.mpi.iter().filter(|message| super::is_wanted(message, source, batch, view)) {
             self.count(source, message, view);
         }

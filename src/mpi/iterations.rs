@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use sampler::mpi::Counts;
 
 use super::analysis::add;
 use super::site::{Site, Sites};
@@ -46,7 +47,7 @@ impl Iterations {
             let (numbers, rank) = (sites.counted(source, &message), ranks.entry(message.rank).or_default());
             rank.marked |= message.marker() != Marker::None;
             rank.last = rank.last.max(message.iteration);
-            rank.rows.extend(message.counts().filter_map(|count| {
+            rank.rows.extend(Counts::unpack(&message.counts).filter_map(|count| {
                 Some(Row { iteration: count.iteration, site: *numbers.get(&count.site)?, amounts: count.amounts })
             }));
         })?;

@@ -216,7 +216,8 @@ impl Analysis {
         let mut notes = Vec::new();
         let chosen = |filter: &&str| ["--rank", "--pid", "--thread"].contains(filter);
         let missing = self.size.saturating_sub(self.ranks.range(..self.size).count() as u32);
-        if missing > 0 && !self.filters.iter().any(chosen) {
+        let alone = self.recorder_is_rank && self.ranks.len() == 1;
+        if missing > 0 && !alone && !self.filters.iter().any(chosen) {
             let ends = self.ranks.range(..self.size).map(|(&rank, _)| rank).chain([self.size]);
             let gaps = ends.scan(0, |next, end| Some(std::mem::replace(next, end.saturating_add(1))..end));
             notes.push(format!(

@@ -30,8 +30,7 @@ const STEP_COUNTERS: [&str; 3] = [
 const STRIPPED_ARCANE: (&str, &str) = ("libarcane", "Arcane::ModuleMaster::timeLoopBegin");
 /// About the most that a batch takes of counts and traces; a chunk holds four times as much.
 const BATCH_BYTES: usize = 16 << 20;
-/// The most rows, and bytes of a trace, in one message.
-const MESSAGE_ROWS: usize = 1 << 16;
+/// The most bytes of a trace in one message.
 const MESSAGE_BYTES: usize = 1 << 21;
 
 /// What to count.
@@ -210,12 +209,12 @@ impl Counting {
         };
         let mut message = Rank { wall_ns, mpi_ns, sent: update.sent.concat(), ..header.clone() };
         let mut comms = update.comms.into_iter().map(|members| Comm { members });
-        let (mut counts, mut events) = (update.counts.chunks(MESSAGE_ROWS), update.trace.chunks(MESSAGE_BYTES));
+        let (mut counts, mut events) = (update.counts.into_iter(), update.trace.chunks(MESSAGE_BYTES));
         for _ in 0..counts.len().max(events.len()).max(1) {
             let counts = counts.next().unwrap_or_default();
-            message.set_counts(counts);
+            message.counts = counts.packed;
             let new = std::mem::replace(&mut first_new, known.sites.len())..known.sites.len();
-            let used: FxHashSet<usize> = counts.iter().map(|count| count.site as usize).chain(new).collect();
+            let used: FxHashSet<usize> = counts.sites.into_iter().map(|site| site as usize).chain(new).collect();
             message.sites = used.into_iter().map(|site| known.sites[site]).collect();
             message.trace = self.trace.then(|| Trace {
                 part: known.parts,

@@ -30,9 +30,9 @@ pub struct Rank {
     /// The sites that are new, or that `counts` refers to.
     #[prost(message, repeated, tag = "9")]
     pub sites: Vec<Site>,
-    /// Five numbers a row; see [`Rank::counts`].
-    #[prost(uint64, repeated, tag = "10")]
-    pub rows: Vec<u64>,
+    /// Calls by site and iteration, as [`sampler::mpi::Counts`] packs them.
+    #[prost(bytes = "vec", tag = "10")]
+    pub counts: Vec<u8>,
     /// Three numbers for each receiver: its world rank, messages and bytes.
     #[prost(uint64, repeated, tag = "11")]
     pub sent: Vec<u64>,
@@ -95,34 +95,4 @@ pub struct Comm {
     /// The world rank of each member.
     #[prost(uint32, repeated, tag = "1")]
     pub members: Vec<u32>,
-}
-
-pub use sampler::mpi::Count;
-
-impl Rank {
-    /// Adds rows: the site, the iteration, calls, bytes and nanoseconds. An iteration is stored plus one, 0 being
-    /// unknown, and then as its difference from the row before (zigzag).
-    pub fn set_counts(&mut self, counts: &[Count]) {
-        let mut before = 0;
-        let row = |count: &Count| {
-            let iteration = count.iteration.map_or(0, |iteration| iteration.wrapping_add(1));
-            let step = iteration.wrapping_sub(std::mem::replace(&mut before, iteration)) as i64;
-            let [calls, bytes, ns] = count.amounts;
-            [count.site.into(), (step << 1 ^ step >> 63) as u64, calls, bytes, ns]
-        };
-        self.rows = counts.iter().flat_map(row).collect();
-    }
-
-    /// The calls, by site and iteration.
-    pub fn counts(&self) -> impl Iterator<Item = Count> {
-        self.rows.as_chunks().0.iter().scan(0_u64, |iteration, &[site, step, calls, bytes, ns]| {
-            *iteration = iteration.wrapping_add_signed(signed(step));
-            Some(Count { site: site as u32, iteration: iteration.checked_sub(1), amounts: [calls, bytes, ns] })
-        })
-    }
-}
-
-/// Undoes the zigzag encoding, in which small numbers of either sign are small.
-pub fn signed(zigzag: u64) -> i64 {
-    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }

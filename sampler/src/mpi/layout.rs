@@ -131,3 +131,21 @@ pub mod event {
     /// Request: it was cancelled.
     pub const CANCELLED: u64 = 7;
 }
+
+/// Appends numbers as LEB128.
+#[inline]
+pub fn put<const N: usize>(out: &mut Vec<u8>, numbers: [u64; N]) {
+    out.reserve(10 * N);
+    for mut number in numbers {
+        while number >= 0x80 {
+            out.push(number as u8 | 0x80);
+            number >>= 7;
+        }
+        out.push(number as u8);
+    }
+}
+
+/// Makes small numbers of either sign small.
+pub fn zigzag(number: i64) -> u64 {
+    (number << 1 ^ number >> 63) as u64
+}

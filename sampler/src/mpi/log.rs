@@ -8,11 +8,13 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 
-use super::Numbers;
 use super::layout::{Log, MAGIC, MAX_FRAMES, MAX_RANKS, MAX_SITES, MAX_TEXT, MIXED, Ring, definition};
+use super::{Count, Counts, Numbers};
 
 /// Pages that have been read are given back to the kernel in blocks of this size, so a ring costs only its backlog.
 const BLOCK: u64 = 1 << 18;
+/// A part of [`Update::counts`] ends soon after this size.
+const PART_BYTES: usize = 1_000_000;
 /// The shim defines at most this many texts: those of frames, and the names of functions.
 const MAX_TEXTS: usize = 2 * MAX_SITES;
 
@@ -52,17 +54,6 @@ pub struct Site {
     pub stack: Arc<[Frame]>,
 }
 
-/// Calls from one site in one iteration.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Count {
-    /// The site, numbered from 0 in the order of definition.
-    pub site: u32,
-    /// The iteration; none if the profiler fell so far behind that several were mixed.
-    pub iteration: Option<u64>,
-    /// Calls, bytes and nanoseconds.
-    pub amounts: [u64; 3],
-}
-
 /// Which rank a log belongs to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
@@ -95,8 +86,8 @@ pub struct Update {
     pub sites: Vec<Site>,
     /// The world ranks of new communicators.
     pub comms: Vec<Vec<u32>>,
-    /// New calls.
-    pub counts: Vec<Count>,
+    /// New calls, in parts of about a megabyte.
+    pub counts: Vec<Counts>,
     /// New messages: the receiver's world rank, how many, and their bytes.
     pub sent: Vec<[u64; 3]>,
     /// Whole records of [`super::layout::event`], not checked.
@@ -260,7 +251,10 @@ impl Reader {
     fn count(&mut self, site: usize, iteration: u64, totals: [u64; 3]) -> Option<()> {
         if let Some(amounts) = advance(self.totals.get_mut(site)?, totals) {
             let iteration = (iteration & MIXED == 0).then_some(iteration);
-            self.update.counts.push(Count { site: site as u32, iteration, amounts });
+            if self.update.counts.last().is_none_or(|part| part.packed.len() >= PART_BYTES) {
+                self.update.counts.push(Counts::default());
+            }
+            self.update.counts.last_mut()?.push(Count { site: site as u32, iteration, amounts });
         }
         Some(())
     }
@@ -360,7 +354,8 @@ mod tests {
         set(&reader, 9 | MIXED, 12);
         reader.read(3000).unwrap();
         let update = reader.take().unwrap();
-        let counts: Vec<_> = update.counts.iter().map(|count| (count.iteration, count.amounts[0])).collect();
+        let counts: Vec<_> =
+            Counts::unpack(&update.counts[0].packed).map(|count| (count.iteration, count.amounts[0])).collect();
         assert_eq!(counts, [(Some(1), 2), (Some(1), 3), (None, 7)]);
         assert_eq!(update.wall_ns, 2000);
     }
@@ -400,7 +395,7 @@ mod tests {
             prop_assert!(!wild_head || read.is_err());
             let update = &reader.update;
             prop_assert!(update.mpi_ns <= update.wall_ns);
-            prop_assert!(update.counts.iter().all(|count| (count.site as usize) < update.sites.len()));
+            prop_assert!(update.counts.iter().flat_map(|part| &part.sites).all(|&site| (site as usize) < update.sites.len()));
             prop_assert!(update.comms.iter().flatten().all(|&member| member < 4));
         }
     }

@@ -2,6 +2,7 @@
 
 mod binaries;
 mod collector;
+mod counts;
 mod install;
 pub mod layout;
 mod log;
@@ -9,6 +10,7 @@ mod numbers;
 
 pub use binaries::{Binaries, function_start};
 pub use collector::{Collector, Markers, Settings};
+pub use counts::{Count, Counts};
 pub use install::install_shim;
-pub use log::{Count, Frame, Identity, Site, Update};
-pub use numbers::Numbers;
+pub use log::{Frame, Identity, Site, Update};
+pub use numbers::{Numbers, signed};

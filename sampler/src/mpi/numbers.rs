@@ -42,3 +42,8 @@ impl<'a> Numbers<'a> {
         Some(self.0.split(length).ok()?.slice())
     }
 }
+
+/// Undoes [`super::layout::zigzag`].
+pub fn signed(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+}

@@ -1,9 +1,7 @@
 //! Decoding a rank's trace.
 
-use sampler::mpi::Numbers;
 use sampler::mpi::layout::event;
-
-use crate::recording::mpi::signed;
+use sampler::mpi::{Numbers, signed};
 
 /// A call. Its times are nanoseconds since the rank's `MPI_Init` returned.
 #[derive(Clone, Copy, Debug, Default)]
