@@ -12,9 +12,7 @@ fn main() {
     rustc.args(["shim/lib.rs", "--crate-name=shim", "--crate-type=cdylib", "--edition=2024"]);
     // The shim is loaded by programs that use glibc, even where the profiler itself is linked statically.
     rustc.args(["--target", &variable("TARGET").replace("-musl", "-gnu")]);
-    rustc.args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1", "-Cpanic=abort", "-Cstrip=debuginfo"]);
-    // Both the sampler and the shim itself unwind through its frames.
-    rustc.arg("-Cforce-unwind-tables=yes");
+    rustc.args(["-Copt-level=3", "-Clto", "-Ccodegen-units=1", "-Cstrip=debuginfo"]);
     if let Ok(linker) = env::var("RUSTC_LINKER") {
         rustc.arg(format!("-Clinker={linker}"));
     }

@@ -71,6 +71,15 @@ pub struct Call<'a> {
     end: u64,
 }
 
+/// Runs when it is dropped, also by a C++ exception from the program's error handler.
+struct OnExit<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for OnExit<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
 /// The body of every exported function.
 #[inline(never)]
 pub fn intercept(export: &'static Export, args: &Args) -> c_int {
@@ -79,7 +88,8 @@ pub fn intercept(export: &'static Export, args: &Args) -> c_int {
             others::note_nested(export.function, args);
             return export.forward(args);
         }
-        let result = match Rank::get() {
+        let _leave = OnExit(|| inside.set(false));
+        match Rank::get() {
             Some(rank) => {
                 if state.get().is_null() {
                     state.set(Thread::create(rank));
@@ -94,9 +104,7 @@ pub fn intercept(export: &'static Export, args: &Args) -> c_int {
                 }
                 result
             }
-        };
-        inside.set(false);
-        result
+        }
     })
 }
 
@@ -130,8 +138,11 @@ impl<'a> Call<'a> {
     #[inline(never)]
     pub fn run(&mut self) -> bool {
         self.start = sys::now();
-        self.rank.log.calling_since.store(self.start, Relaxed);
+        let calling_since = &self.rank.log.calling_since;
+        calling_since.store(self.start, Relaxed);
+        let returned = OnExit(|| calling_since.store(0, Relaxed));
         self.pass();
+        drop(returned);
         self.end = sys::now();
         let native = self.thread.stacks.find(self.rank);
         let (stack, step) = self.thread.python.find(self.rank, native).unwrap_or((native.id, None));

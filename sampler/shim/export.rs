@@ -104,7 +104,7 @@ impl Export {
 
 #[inline]
 fn invoke(function: usize, args: &Args) -> c_int {
-    type Any = extern "C" fn(Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg) -> c_int;
+    type Any = extern "C-unwind" fn(Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg) -> c_int;
     // SAFETY: it is the MPI function that the caller meant to call with these words; see the module.
     let function = unsafe { std::mem::transmute::<usize, Any>(function) };
     let [a, b, c, d, e, f, g, h, i, j, k, l, m] = *args;
@@ -154,7 +154,7 @@ macro_rules! wrap {
         };
         const _: () = {
             #[unsafe(export_name = $symbol)]
-            extern "C" fn exported($($arg: $crate::export::Arg),*) -> std::ffi::c_int {
+            extern "C-unwind" fn exported($($arg: $crate::export::Arg),*) -> std::ffi::c_int {
                 $crate::call::intercept(&$export, &$crate::export::pad([$($arg),*]))
             }
         };

@@ -32,7 +32,7 @@ pub struct Rank {
 // SAFETY: all but the bytes of the log's rings is atomic, and only the holder of `Rank::writer` writes to those.
 unsafe impl Sync for Log {}
 
-/// Locks `mutex`. A panic aborts, so none is ever poisoned.
+/// Locks `mutex`. None of the program's code runs under a lock, so its exceptions poison none.
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -233,7 +233,6 @@ impl Writer {
     #[inline]
     pub fn call(&mut self, origin: Origin, bytes: u64, outcome: Outcome, events: &[Event]) {
         let site = self.count(origin, [1, bytes, outcome.ns]);
-        self.log.calling_since.store(0, Relaxed);
         self.log.mpi_ns.store(self.log.mpi_ns.load(Relaxed).max(outcome.thread_ns), Release);
         for event in events {
             match *event {

@@ -4,7 +4,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use support::{Target, need, tool};
 
-use super::{Run, job, launcher, named, program, succeed, words};
+use super::{Run, calls, job, launcher, named, program, succeed, words};
 
 #[test]
 fn calls_survive_an_abort_and_a_killed_rank() {
@@ -17,6 +17,14 @@ fn calls_survive_an_abort_and_a_killed_rank() {
         assert_eq!([&summary["iterations"], &named(&summary["functions"], "MPI_Allreduce")["calls"]], [20, 80]);
         assert_eq!(need!(run.trace())["calls"]["MPI_Allreduce"], 80);
     }
+}
+
+#[test]
+fn counting_goes_on_after_an_exception_a_deep_stack_and_a_fork() {
+    let run = Run::of("--mpi", &need!(job("openmpi", 1, "awkward")));
+    assert_eq!(run.logs("")[0]["1"], calls(&[("descend", "Barrier", 2, 0)]));
+    let rank = &run.summary("")["ranks"][0];
+    assert!(rank["compute_s"].as_f64().unwrap() >= 0.2, "{rank}");
 }
 
 /// Starts a one-rank job of so many iterations that it fills the log, and signals the profiler alone before its loop.
