@@ -65,6 +65,9 @@ pub struct ViewArgs {
     /// The smallest share that tree and dot draw [default: 0.1 and 0.5]
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
     min_percent: Option<f64>,
+    /// Leave source code out of the HTML page
+    #[arg(long)]
+    no_source: bool,
     /// Labels for another runtime; repeatable
     #[arg(long, value_name = "FILE")]
     rules: Vec<PathBuf>,
@@ -94,7 +97,13 @@ impl ViewArgs {
 
     /// How to draw it.
     pub fn style(&self) -> Style {
-        Style { reverse: self.reverse, inverted: self.inverted, limit: self.limit, min_percent: self.min_percent }
+        Style {
+            reverse: self.reverse,
+            inverted: self.inverted,
+            limit: self.limit,
+            min_percent: self.min_percent,
+            no_source: self.no_source,
+        }
     }
 }
 

@@ -107,6 +107,9 @@ pub static FORMATS: &[Format] = &[
     Format::new(&["folded", "raw"], &["*.folded"], Render::Stream(folded::write)).of_stacks(),
     Format::new(&["summary"], &["*.txt"], Render::Stream(summary::write)).of_stacks(),
     Format::new(&["json"], &["*.json"], Render::Stream(json::write)),
+    Format::new(&["html"], &["*.html", "*.htm"], Render::Stream(super::html::write))
+        .by_default_in("report.html")
+        .by_time(),
     Format::new(&["tree"], &[], Render::Stream(tree::write)).of_stacks(),
     Format::new(&["dot"], &["*.dot"], Render::Stream(dot::write)).of_stacks(),
     Format::new(&["callgrind"], &["*.callgrind", "callgrind.out*"], Render::Stream(callgrind::write)).of_stacks(),

@@ -9,6 +9,7 @@ mod firefox;
 pub mod flamegraph;
 mod folded;
 pub mod formats;
+mod html;
 mod json;
 pub mod model;
 pub mod mpi;
@@ -41,6 +42,8 @@ pub struct Style {
     pub limit: Option<usize>,
     /// The smallest share that a call tree or a call graph draws.
     pub min_percent: Option<f64>,
+    /// Leave source text out of the HTML page.
+    pub no_source: bool,
 }
 
 impl Style {
