@@ -33,7 +33,9 @@ def measure(*command: str | Path) -> Cost:
 
 
 def generate(path: Path, **options: int) -> Path:
-    subprocess.run([GENERATOR, path, *(f"--{name}={value}" for name, value in options.items())], check=True)
+    subprocess.run(
+        [GENERATOR, path, *(f"--{name.replace('_', '-')}={value}" for name, value in options.items())], check=True
+    )
     return path
 
 
@@ -60,8 +62,10 @@ def week(folder: Path) -> None:
     store.mkdir()
     for day in range(7):
         generate(store / f"{day}.mspy", samples=19 * DAY_S, rate=19, stacks=20_000, start=START_S + day * DAY_S)
-    megabytes = (store / "0.mspy").stat().st_size / 1e6
-    print(f"a day at 19 Hz with a model's state: {megabytes:.1f} MB, at most 20: {verdict(megabytes <= 20)}")
+    for seconds in (1, 5):
+        path = generate(folder / "day.mspy", samples=19 * DAY_S, rate=19, stacks=20_000, batch_seconds=seconds)
+        size = path.stat().st_size / 1e6
+        print(f"a model's day at 19 Hz, flushed every {seconds} s: {size:.1f} MB, at most 20: {verdict(size <= 20)}")
     hour = measure(SPY, "report", store, "--since", "+100h", "--until", "+101h")
     print(f"one hour out of a week: {hour.seconds:.2f} s, at most 1: {verdict(hour.seconds <= 1)}")
 

@@ -25,6 +25,9 @@ struct Args {
     rate: u64,
     #[arg(long, default_value_t = 1)]
     threads: u32,
+    /// How much each batch holds
+    #[arg(long, default_value_t = 1)]
+    batch_seconds: u64,
     /// When it starts, in seconds since the Unix epoch
     #[arg(long, default_value_t = 1_770_000_000)]
     start: u64,
@@ -112,7 +115,7 @@ fn main() -> anyhow::Result<()> {
             state,
             ..Sample::default()
         });
-        if (index + 1) % per_second == 0 || index + 1 == args.samples {
+        if (index + 1) % (per_second * args.batch_seconds) == 0 || index + 1 == args.samples {
             batch.elapsed_us = (index + 1) * 1_000_000 / per_second;
             batch.finished = index + 1 == args.samples;
             kib += 4 * random.u64(..3);

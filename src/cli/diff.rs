@@ -97,6 +97,7 @@ impl Part<'_> {
             return Ok(None);
         }
         let mut view = self.view.clone();
+        view.filter.in_steps = true;
         view.filter.steps.get_or_insert(0..=u64::MAX);
         Ok(Some(Profile::read(self.inputs, view)?).filter(|profile| profile.ticks() > 0))
     }

@@ -141,10 +141,10 @@ impl FilterArgs {
             steps: self.steps.clone(),
             period: period(self.since.as_ref(), self.until.as_ref(), inputs)?,
             ranks: self.rank.clone(),
-            pids: Vec::new(),
             threads: self.thread.clone(),
             focus: self.focus.clone(),
             ignore: self.ignore.clone(),
+            ..Filter::default()
         })
     }
 }

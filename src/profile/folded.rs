@@ -30,28 +30,40 @@ impl Profile {
                 break;
             }
             ensure!(bytes.len() as u64 <= MAX_LINE_BYTES, "line {number} is over the limit of 64 MiB");
-            let line = String::from_utf8_lossy(&bytes);
-            let Some((frames, ticks)) = parse(&line).with_context(|| format!("line {number}"))? else { continue };
-            self.counts.offered = self.counts.offered.saturating_add(ticks);
-            ensure!(self.counts.offered <= MAX_TICKS, "line {number}: the counts add up to more than 2^53");
-            let mut built = Built::default();
-            for (depth, frame) in frames.split(';').map(str::trim).filter(|frame| !frame.is_empty()).enumerate() {
-                ensure!(depth < MAX_DEPTH as usize, "line {number}: the stack is over the limit of {MAX_DEPTH} frames");
-                let piece = pieces.get(frame).copied().unwrap_or_else(|| {
-                    let piece = self.folded_frame(frame, &rules);
-                    pieces.insert(frame.to_owned(), piece);
-                    piece
-                });
-                built = self.stacks.push(built, piece);
+            for line in String::from_utf8_lossy(&bytes).split('\r') {
+                self.add_line(line, thread, &rules, &mut pieces).with_context(|| format!("line {number}"))?;
             }
-            if ticks > 0 && built.passes(&self.view) {
-                let stack = match built.stack {
-                    0 if frames.is_empty() => self.stacks.marker(0, "[truncated]"),
-                    0 => self.stacks.all_hidden(&self.view),
-                    stack => stack,
-                };
-                self.count(Point { at: 0, thread, stack, ticks: ticks as f64 }, None);
-            }
+        }
+        Ok(())
+    }
+
+    fn add_line(
+        &mut self,
+        line: &str,
+        thread: u32,
+        rules: &Rules,
+        pieces: &mut FxHashMap<String, Piece>,
+    ) -> Result<()> {
+        let Some((frames, ticks)) = parse(line)? else { return Ok(()) };
+        self.counts.offered = self.counts.offered.saturating_add(ticks);
+        ensure!(self.counts.offered <= MAX_TICKS, "the counts add up to more than 2^53");
+        let mut built = Built::default();
+        for (depth, frame) in frames.split(';').map(str::trim).filter(|frame| !frame.is_empty()).enumerate() {
+            ensure!(depth < MAX_DEPTH as usize, "the stack is over the limit of {MAX_DEPTH} frames");
+            let piece = pieces.get(frame).copied().unwrap_or_else(|| {
+                let piece = self.folded_frame(frame, rules);
+                pieces.insert(frame.to_owned(), piece);
+                piece
+            });
+            built = self.stacks.push(built, piece);
+        }
+        if ticks > 0 && built.passes(&self.view) {
+            let stack = match built.stack {
+                0 if frames.is_empty() => self.stacks.marker(0, "[truncated]"),
+                0 => self.stacks.all_hidden(&self.view),
+                stack => stack,
+            };
+            self.count(Point { at: 0, thread, stack, ticks: ticks as f64 }, None);
         }
         Ok(())
     }

@@ -129,7 +129,7 @@ fn recordings_in(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
 fn read_ahead(reader: &mut Reader, mut take: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
     /// Waking a thread for each batch would cost more than decoding it.
     const GROUP_BYTES: u64 = 32 << 10;
-    let (sender, receiver) = crossbeam_channel::bounded(8);
+    let (sender, receiver) = crossbeam_channel::bounded(4);
     // Memory is far cheaper to free on the thread that asked for it.
     let (giver_back, used) = crossbeam_channel::unbounded::<Vec<Batch>>();
     let decode = move || loop {
@@ -195,6 +195,9 @@ impl Profile {
                 return Ok(());
             }
             reader.only(period);
+        }
+        if self.view.stacks_only {
+            reader.skip_states();
         }
         let mut feed = Feed::default();
         read_ahead(&mut reader, |batch| self.add(&mut feed, batch).with_context(|| input.cannot_read()))?;

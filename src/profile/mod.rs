@@ -148,7 +148,8 @@ impl Profile {
             self.counts.offered += u64::from(sample.ticks);
             let Some(member) = members.thread(sample.thread) else { continue };
             let (first_us, ticks) = within(&self.view.filter, &source.tables, sample, tick_s * 1e6);
-            if ticks == 0 || !self.view.filter.has_step(sample.step) {
+            let is_outside = self.view.filter.in_steps && !source.scope(sample.stack).in_step();
+            if ticks == 0 || is_outside || !self.view.filter.has_step(sample.step) {
                 continue;
             }
             let stack = source.resolve(sample, &self.view, &mut self.stacks);

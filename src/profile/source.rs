@@ -152,6 +152,7 @@ impl Source {
             _ if is_lost(function) => Named { name: "[damaged]", file: "", origin: Origin::Marker, ..named },
             FunctionKind::Marker => Named { file: "", origin: Origin::Marker, ..named },
             FunctionKind::Native | FunctionKind::Interpreter => named,
+            FunctionKind::Python if is_stand_in(name) => Named { origin: Origin::Marker, ..named },
             FunctionKind::Python => {
                 let recorded = Some(self.tables.string(function.short_path)).filter(|short| !short.is_empty());
                 let mut file = recorded.or_else(|| installed_path(path)).unwrap_or(named.file);
@@ -179,7 +180,7 @@ impl Source {
             FunctionKind::Native if is_programs_own(name, path, source) => Class::Users { native: true },
             FunctionKind::Native => Class::Native,
             FunctionKind::Python => match self.meanings[frame.function as usize].origin {
-                rules::Origin::User => Class::Users { native: false },
+                rules::Origin::User if !is_stand_in(name) => Class::Users { native: false },
                 _ => Class::Other,
             },
         };
@@ -236,6 +237,11 @@ impl Source {
 /// Whether this is the empty function that stands for one that a damaged file lost.
 fn is_lost(function: &Function) -> bool {
     function.name == 0 && function.kind() != FunctionKind::Python
+}
+
+/// Whether a Python frame has a name such as `[freed]` because its own could not be read. It may be anyone's code.
+fn is_stand_in(name: &str) -> bool {
+    name.starts_with('[')
 }
 
 /// Whether a native function is in the executable, and was not inlined from a compiler's or the system's library.

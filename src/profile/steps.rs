@@ -11,6 +11,7 @@ struct Stretch {
     first: (u64, f64),
     last: (u64, f64),
     seconds: f64,
+    tick_s: f64,
     /// The thread and the step of the latest sample.
     latest: (u32, u64),
 }
@@ -24,6 +25,8 @@ pub struct StepCount {
     pub stretches: u64,
     /// The steps that were seen from start to end, and the time in them.
     whole: (u64, f64),
+    /// How many stretches have more than one step, and the time of one tick of each.
+    advancing: (u64, f64),
     /// The steps at the ends of stretches.
     ends: u64,
 }
@@ -31,10 +34,13 @@ pub struct StepCount {
 impl StepCount {
     /// How many steps. The first and the last of a stretch may have been seen in part, and count by their time.
     pub fn steps(&self) -> f64 {
-        match self.whole {
-            (steps @ 1.., seconds) if seconds > self.seconds * 1e-6 => steps as f64 * self.seconds / seconds,
-            (steps, _) => steps as f64 + self.ends as f64,
+        let ((whole, whole_s), (advancing, ticks_s)) = (self.whole, self.advancing);
+        if whole == 0 {
+            return self.ends as f64;
         }
+        // With steps shorter than a tick, what is known is the time from a stretch's first sample to its last.
+        let (long_s, short_s) = (whole_s / whole as f64, (whole_s + ticks_s) / (whole as f64 + advancing as f64));
+        self.seconds / long_s.max(short_s)
     }
 
     fn add(&mut self, stretch: &Stretch) {
@@ -45,6 +51,7 @@ impl StepCount {
         if last.0 > first.0 {
             self.whole.0 = self.whole.0.saturating_add(last.0 - first.0 - 1);
             self.whole.1 += stretch.seconds - first.1 - last.1;
+            self.advancing = (self.advancing.0 + 1, self.advancing.1 + stretch.tick_s);
         }
     }
 }
@@ -70,7 +77,9 @@ impl Analysis for Steps {
     fn sample(&mut self, source: &Source, Seen { sample, seconds, .. }: Seen) {
         let Some(step) = sample.step else { return };
         let key = (source.tables.index, source.tables.threads[sample.thread as usize].process, sample.model);
-        let fresh = Stretch { first: (step, 0.0), last: (step, 0.0), seconds: 0.0, latest: (sample.thread, step) };
+        let tick_s = 1.0 / source.tables.run.rate_hz;
+        let fresh =
+            Stretch { first: (step, 0.0), last: (step, 0.0), seconds: 0.0, tick_s, latest: (sample.thread, step) };
         let stretch = self.open.entry(key).or_insert(fresh);
         if stretch.latest.0 == sample.thread && step < stretch.latest.1 {
             self.closed.add(&std::mem::replace(stretch, fresh));

@@ -36,6 +36,8 @@ impl Who {
 pub struct Filter {
     /// Model steps.
     pub steps: Option<RangeInclusive<u64>>,
+    /// Only stacks that are inside a step or an event.
+    pub in_steps: bool,
     /// Microseconds since the Unix epoch.
     pub period: Option<Range<u64>>,
     /// MPI ranks.

@@ -30,8 +30,9 @@ struct Events {
     steps: Vec<i64>,
     #[prost(uint32, repeated, tag = "8")]
     models: Vec<u32>,
-    #[prost(message, optional, tag = "9")]
-    states: Option<States>,
+    /// A [`States`] message, or nothing. Many views need not decode it.
+    #[prost(bytes = "vec", tag = "9")]
+    states: Vec<u8>,
     #[prost(sint64, tag = "10")]
     mean_gap: i64,
     /// Times are in milliseconds, not microseconds.
@@ -122,7 +123,7 @@ pub fn encode(mut batch: Batch, elapsed_us: u64, coarse: bool) -> Vec<u8> {
         flags: column(each().map(|sample| sample.flags)),
         steps: optional_differences(each().map(|sample| sample.step)),
         models: column(each().map(|sample| sample.model)),
-        states: Some(States::of(&samples)).filter(|states| !states.rows.is_empty()),
+        states: States::of(&samples).encode_to_vec(),
         mean_gap,
         coarse,
         agent_sets: column(each().map(|sample| sample.agent_set)),
@@ -132,7 +133,7 @@ pub fn encode(mut batch: Batch, elapsed_us: u64, coarse: bool) -> Vec<u8> {
 }
 
 /// The batch that [`encode`] was given.
-pub fn decode(bytes: &[u8], elapsed_us: u64) -> Result<Batch> {
+pub fn decode(bytes: &[u8], elapsed_us: u64, with_states: bool) -> Result<Batch> {
     let mut events = Events::decode(bytes)?;
     let (mut batch, unit) = (std::mem::take(&mut events.rest), time_unit_us(events.coarse));
     let (mut time, mut step, mut set_size) =
@@ -153,8 +154,8 @@ pub fn decode(bytes: &[u8], elapsed_us: u64) -> Result<Batch> {
         }
     };
     batch.samples = events.times.iter().enumerate().map(sample).collect();
-    if let Some(states) = &events.states {
-        states.give_to(&mut batch.samples)?;
+    if with_states {
+        States::decode(&events.states[..])?.give_to(&mut batch.samples)?;
     }
     Ok(batch)
 }

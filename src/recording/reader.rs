@@ -82,6 +82,7 @@ pub struct Reader {
     searched: u64,
     ready: VecDeque<Batch>,
     period: Range<u64>,
+    with_states: bool,
     damage: Damage,
 }
 
@@ -105,6 +106,7 @@ impl Reader {
             searched: 0,
             ready: VecDeque::new(),
             period: 0..u64::MAX,
+            with_states: true,
             damage: Damage::default(),
         })
     }
@@ -112,6 +114,11 @@ impl Reader {
     /// Batches wholly outside this period, in microseconds since the Unix epoch, will have their definitions alone.
     pub fn only(&mut self, period: Range<u64>) {
         self.period = period;
+    }
+
+    /// Samples will come without their model's state, which is slow to decode.
+    pub fn skip_states(&mut self) {
+        self.with_states = false;
     }
 
     /// The next batch. After `None`, a file that is still being written may give more.
@@ -239,14 +246,14 @@ impl Reader {
             self.damage.first_lost_us.get_or_insert(from);
         }
         let mut new = self.define(&chunk)?;
-        let period = self.period.clone();
+        let (period, with_states) = (self.period.clone(), self.with_states);
         let Some(run) = self.current(&chunk) else { return Ok(()) };
         (run.sequence, run.elapsed_us, run.finished) = (chunk.sequence, chunk.elapsed_us, chunk.finished);
         let now = run.start_unix_us.saturating_add(chunk.elapsed_us);
         let wanted =
             now.saturating_add(chunk.after_us) >= period.start && now.saturating_sub(chunk.before_us) < period.end;
         let mut batch = match wanted && !chunk.events.is_empty() {
-            true => columns::decode(self.decompress(&chunk.events)?, chunk.elapsed_us)?,
+            true => columns::decode(self.decompress(&chunk.events)?, chunk.elapsed_us, with_states)?,
             false => Batch::default(),
         };
         definitions::exchange(&mut batch, &mut new);

@@ -17,8 +17,9 @@ const MOST_BOXES: usize = 30_000;
 const INFERNO_START_UP: &str = r#"onload="init(evt)"#;
 /// Python's imports make a thin tower several screens high, so a browser would open on blank space. This scrolls down
 /// to the roots, and keeps the title, the legend and the buttons in sight.
-const SHOW_ROOTS: &str = "; addEventListener('scroll', () => document.querySelectorAll('#title, #subtitle, #search, \
-    #unzoom').forEach(it => it.setAttribute('transform', `translate(0 ${scrollY})`))); scrollTo(0, svg.getBBox().height)";
+const SHOW_ROOTS: &str = "; const follow = () => document.querySelectorAll('#title, #subtitle, #search, #unzoom')\
+    .forEach(it => it.setAttribute('transform', `translate(0 ${window.scrollY})`)); \
+    window.addEventListener('scroll', follow); window.scrollTo(0, svg.getBBox().height); follow()";
 
 /// Each origin's words in a legend, and its colour. They differ in lightness too, for those who see fewer hues.
 pub const LEGEND: [(Origin, &str, [u8; 3]); 5] = [

@@ -14,6 +14,8 @@ fn model(rate: u64, steps: u64, walk: u32, start_up: u32) -> MadeRun {
         let part = if step == 1 || step == steps { 2 } else { 1 };
         run.ticks("advance<Town>;walk", walk * scale / part).ticks("advance<Town>;eat", 10 * scale / part);
     }
+    // What comes after the last step still knows its number.
+    run.ticks("plot", start_up);
     run
 }
 
@@ -41,12 +43,22 @@ fn a_step_is_compared_whatever_the_rate_the_length_and_the_start_up() {
     assert_eq!(row("Town"), "200.00 240.00 +40.00 [step] Town");
     assert_eq!(row("walk (model.py)"), "100.00 140.00 +40.00 100.00 140.00 +40.00 walk (model.py)");
     assert_eq!(row("eat (model.py)"), "100.00 100.00 +0.00 ~ 100.00 100.00 +0.00 ~ eat (model.py)");
-    assert!(!table.contains("import"));
+    assert!(!table.contains("import") && !table.contains("plot"));
 
     let document = place.json("diff a.mspy b.mspy");
     assert_eq!(document["functions"][0]["name"], "walk (model.py)");
     assert!((document["step"]["after"].as_f64().unwrap() - 0.24).abs() < 1e-9);
     assert_eq!(place.json("diff a.mspy b.mspy --shares")["basis"], "share");
+}
+
+#[test]
+fn steps_shorter_than_a_tick_are_counted_across_short_lived_models() {
+    let mut run = model(100, 0, 0, 0);
+    for step in (0..20).flat_map(|_| [13, 38, 63, 88]) {
+        run.step = Some(step);
+        run.ticks("advance<Town>", 1);
+    }
+    assert!(Place::with_run(run).ok("diff in.mspy in.mspy").contains("a step took 400.00 us"));
 }
 
 #[test]

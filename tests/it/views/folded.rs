@@ -9,6 +9,7 @@ use super::{FOUR, FOUR_TOTALS, MadeRun, Place, totals};
 fn text_as_people_save_it_reads_like_clean_text() {
     for text in [
         FOUR.replace('\n', "\r\n"),
+        FOUR.replace('\n', "\r"),
         format!("\u{feff}{FOUR}"),
         format!("# saved from a run\n\n{}", FOUR.replace('\n', "  \n\n")),
         FOUR.replace(' ', "\t"),

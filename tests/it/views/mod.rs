@@ -8,7 +8,7 @@ mod outputs;
 mod profile;
 mod properties;
 mod recording;
-mod run;
+pub mod run;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -18,11 +18,11 @@ use run::MadeRun;
 use tempfile::TempDir;
 
 /// Four stacks whose totals are easy to work out by hand.
-const FOUR: &str = "a;d 1\nb;d 1\na;b;c 1\na;b;c;d 1\n";
+pub const FOUR: &str = "a;d 1\nb;d 1\na;b;c 1\na;b;c;d 1\n";
 /// Each function of [`FOUR`], with its own ticks and its total.
 const FOUR_TOTALS: [(&str, u64, u64); 4] = [("a", 0, 3), ("b", 0, 3), ("c", 1, 2), ("d", 3, 3)];
 /// Direct and mutual recursion.
-const RECURSIVE: &str = "main;f;f;f;leaf 4\nmain;f;g;f;g;f 3\nmain;f;g;f;leaf 2\nmain 1\n";
+pub const RECURSIVE: &str = "main;f;f;f;leaf 4\nmain;f;g;f;g;f 3\nmain;f;g;f;leaf 2\nmain 1\n";
 const RECURSIVE_TOTALS: [(&str, u64, u64); 4] = [("f", 3, 9), ("g", 0, 5), ("leaf", 6, 6), ("main", 1, 10)];
 
 /// Own and total ticks by name.
@@ -33,77 +33,77 @@ fn totals(rows: &[(&str, u64, u64)]) -> Totals {
 }
 
 /// A folder in which commands run.
-struct Place(TempDir);
+pub struct Place(TempDir);
 
 impl Place {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(support::scratch())
     }
 
     /// One that holds `text` as `in.folded`.
-    fn with_folded(text: &str) -> Self {
+    pub fn with_folded(text: &str) -> Self {
         let place = Self::new();
         place.put("in.folded", text);
         place
     }
 
     /// One that holds `run` as `in.mspy`.
-    fn with_run(run: MadeRun) -> Self {
+    pub fn with_run(run: MadeRun) -> Self {
         let place = Self::new();
         run.save(&place.path("in.mspy"));
         place
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
 
-    fn put(&self, name: &str, content: impl AsRef<[u8]>) {
+    pub fn put(&self, name: &str, content: impl AsRef<[u8]>) {
         std::fs::write(self.path(name), content).unwrap();
     }
 
-    fn bytes(&self, name: &str) -> Vec<u8> {
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap()
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_modelly-spy"));
         command.current_dir(self.0.path()).env("TZ", "UTC").args(arguments.split_whitespace());
         command
     }
 
-    fn run(&self, arguments: &str) -> Output {
+    pub fn run(&self, arguments: &str) -> Output {
         self.command(arguments).output().unwrap()
     }
 
     /// What a command that succeeds prints.
     #[track_caller]
-    fn ok(&self, arguments: &str) -> String {
+    pub fn ok(&self, arguments: &str) -> String {
         printed(&mut self.command(arguments))
     }
 
     /// Asserts that a command ends with `status` and a message that has `words`.
     #[track_caller]
-    fn fails(&self, arguments: &str, status: i32, words: &str) {
+    pub fn fails(&self, arguments: &str, status: i32, words: &str) {
         let output = self.run(arguments);
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(status) && message.contains(words), "{:?}: {message}", output.status);
     }
 
     #[track_caller]
-    fn json(&self, arguments: &str) -> serde_json::Value {
+    pub fn json(&self, arguments: &str) -> serde_json::Value {
         serde_json::from_str(&self.ok(&format!("{arguments} -f json"))).unwrap()
     }
 
     /// The folded lines of `report`, without the ` (model.py)` of a made-up run's frames.
     #[track_caller]
-    fn stacks(&self, arguments: &str) -> Vec<String> {
+    pub fn stacks(&self, arguments: &str) -> Vec<String> {
         let text = self.ok(&format!("report {arguments} -f folded"));
         text.lines().map(|line| line.replace(" (model.py)", "")).collect()
     }
 
     #[track_caller]
-    fn totals(&self, arguments: &str) -> Totals {
+    pub fn totals(&self, arguments: &str) -> Totals {
         let document = self.json(&format!("report {arguments}"));
         let row = |it: &serde_json::Value| {
             (it["name"].as_str().unwrap().to_owned(), (it["self"].as_u64().unwrap(), it["total"].as_u64().unwrap()))
