@@ -1,0 +1,2 @@
+# Compilers and linkers for the native targets, a real simulation, and the tools whose stacks ours are compared with.
+debian g++ gfortran clang lld mold elfutils gdb lammps lammps-examples
