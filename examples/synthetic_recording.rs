@@ -101,7 +101,7 @@ fn main() -> anyhow::Result<()> {
             agents[..2].iter_mut().for_each(|count| *count = (*count + births / 2).saturating_sub(random.u64(..20)));
             let classes = agents.iter().zip(1..).map(|(&agents, class)| Population { class, agents }).collect();
             let (time, agents) = (Some(step as f64), Some(agents.iter().sum()));
-            Box::new(ModelState { time, agents, created: Some(created), classes })
+            Box::new(ModelState { time, agents, created: Some(created), classes, later_step: None })
         });
         batch.samples.push(Sample {
             thread: 1 + (index % u64::from(args.threads)) as u32,

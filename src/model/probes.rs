@@ -36,6 +36,7 @@ fn probe(rule: &Rule) -> Probe {
         },
         only_if: rule.role.map(Role::name).zip(rule.only_if.clone()),
         notes: notes.into_iter().filter_map(|(key, path)| Some((key, path.clone()?))).collect(),
+        lasting: rule.lasting,
         model: rule.model.clone(),
         count: rule.count.clone(),
         agents: rule.agents.clone(),

@@ -40,6 +40,7 @@ impl States {
         let starts_a_long_step = seen.step != last.step && (last.in_step > 1 || last.step.is_none());
         let is_kept = seen.instance != last.instance
             || starts_a_long_step
+            || seen.later_step.is_some()
             || !seen.classes.is_empty()
             || last.since_kept >= SPARSE;
         *last = Last {
@@ -50,8 +51,13 @@ impl States {
         };
         let classes =
             seen.classes.iter().map(|(class, agents)| Population { class: tables.string(class), agents: *agents });
-        let state =
-            ModelState { time: seen.time, agents: seen.agents, created: seen.created, classes: classes.collect() };
+        let state = ModelState {
+            time: seen.time,
+            agents: seen.agents,
+            created: seen.created,
+            classes: classes.collect(),
+            later_step: seen.later_step,
+        };
         if is_kept {
             self.withheld.remove(&sample.thread);
             sample.state = Some(Box::new(state));

@@ -69,6 +69,9 @@ struct States {
     /// Their agents, likewise. This column is always whole.
     #[prost(sint64, repeated, tag = "7")]
     class_agents: Vec<i64>,
+    /// Each less the one before.
+    #[prost(sint64, repeated, tag = "8")]
+    later_steps: Vec<i64>,
 }
 
 fn column<T: Copy + Default + PartialEq>(values: impl Iterator<Item = T>) -> Vec<T> {
@@ -183,12 +186,14 @@ impl States {
             class_counts: column(each().map(|state| state.classes.len() as u32)),
             classes: column(by_class(|it| it.class.into()).into_iter()),
             class_agents: by_class(|it| it.agents),
+            later_steps: optional_differences(each().map(|state| state.later_step)),
         }
     }
 
     fn give_to(&self, samples: &mut [Sample]) -> Result<()> {
         let (mut row, mut clock) = (0u64, 0);
         let (mut agents, mut created) = (optional_sums(&self.agents), optional_sums(&self.created));
+        let mut later_step = optional_sums(&self.later_steps);
         let (mut changes, mut latest) = (self.class_agents.iter().enumerate(), Vec::new());
         for (index, &gap) in self.rows.iter().enumerate() {
             row = row.wrapping_add_signed(gap);
@@ -206,6 +211,7 @@ impl States {
                     agents: agents(index),
                     created: created(index),
                     classes: latest[..count].to_vec(),
+                    later_step: later_step(index),
                 }));
         }
         Ok(())

@@ -249,6 +249,9 @@ pub struct ModelState {
     /// Its agents by class.
     #[prost(message, repeated, tag = "4")]
     pub classes: Vec<Population>,
+    /// For a sample without a step: the step that the model had reached a moment later.
+    #[prost(uint64, optional, tag = "5")]
+    pub later_step: Option<u64>,
 }
 
 /// The agents of one class.

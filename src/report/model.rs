@@ -145,7 +145,7 @@ fn apart(model: &Model) -> Option<String> {
         named("event queue and clock", model.between_s),
         named("other code", model.outside_s),
     ];
-    Some(format!("apart from the {} below: {}", duration(model.profiled_wall_s), joined(parts, ", ")?))
+    Some(format!("apart from the {} in steps and events: {}", duration(model.profiled_wall_s), joined(parts, ", ")?))
 }
 
 fn share(share: f64) -> Figure {

@@ -57,6 +57,8 @@ pub struct Probe {
     pub only_if: Option<(&'static str, Expression)>,
     /// Notes to leave, by key. Those of a [`Part::Run`] are read once for each model.
     pub notes: Vec<(&'static str, Expression)>,
+    /// Whether what a run's notes are read from stays in memory after the run.
+    pub lasting: bool,
     /// The model of a driver or a step.
     pub model: Option<Expression>,
     /// The number of the step that a step is, or that a driver ran last.
@@ -105,6 +107,8 @@ pub struct Sighting {
     pub instance: u32,
     /// The step that it was in or, between steps, the last that it finished. Absent unless it is the tick's.
     pub step: Option<u64>,
+    /// Otherwise, the same as read a moment later.
+    pub later_step: Option<u64>,
     /// Its clock.
     pub time: Option<f64>,
     /// How many agents it has.

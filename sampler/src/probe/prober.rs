@@ -333,12 +333,13 @@ impl Stack<'_> {
     fn state(&mut self, instance: u32, counter: &Probe, paths: &StatePaths, with_classes: bool) -> Sighting {
         let evaluator = &mut self.evaluator;
         evaluator.late = false;
-        let step = counter.count.as_ref().and_then(|path| evaluator.count(path)).filter(|_| !evaluator.late);
+        let count = counter.count.as_ref().and_then(|path| evaluator.count(path));
+        let (step, later_step) = if evaluator.late { (None, count) } else { (count, None) };
         let time = paths.time.as_ref().and_then(|path| evaluator.real(path));
         let agents = paths.agents.as_ref().and_then(|path| evaluator.count(path));
         let created = paths.created.as_ref().and_then(|path| evaluator.count(path));
         let classes = if with_classes { self.unwatched(|stack| stack.populations(paths)) } else { None };
-        Sighting { instance, step, time, agents, created, classes: classes.unwrap_or_default() }
+        Sighting { instance, step, later_step, time, agents, created, classes: classes.unwrap_or_default() }
     }
 
     /// Reads numbers that are not worth a watch.
@@ -386,7 +387,7 @@ impl Stack<'_> {
             let callee = (0..*frame).rfind(|&frame| frames[frame].call.is_some());
             let is_current =
                 self.evaluator.is_still_in(*frame) && callee.is_some_and(|it| self.evaluator.is_still_in(it));
-            instance.run_notes = notes.filter(|_| is_current);
+            instance.run_notes = notes.filter(|_| probe.lasting || is_current);
         }
         self.notes.extend(instance.run_notes.iter().flatten().map(|(key, text)| (*frame, (*key, text.clone()))));
     }

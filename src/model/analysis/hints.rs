@@ -37,8 +37,8 @@ pub fn of(table: &Table) -> Vec<String> {
 
 /// Whether `part` is more than `share` of `whole`, by two standard errors.
 fn exceeds(part: Cost, whole: Cost, share: f64) -> bool {
-    let error = (share * (1.0 - share) / whole.ticks as f64).sqrt();
-    whole.ticks >= LEAST_TICKS && part.wall_s / whole.wall_s >= share + 2.0 * error
+    let error = (share * (1.0 - share) / whole.looks as f64).sqrt();
+    whole.looks >= LEAST_TICKS && part.wall_s / whole.wall_s >= share + 2.0 * error
 }
 
 fn percent(part: f64, whole: f64) -> String {
@@ -100,7 +100,7 @@ fn growth(table: &Table, index: usize, row: &Row) -> Option<String> {
         let cost = *table.costs_in(period.chains.iter()).get(&(index, None))?;
         // The collector's time grows with the heap, whoever sets it off.
         let (agents, step_s) = (period.size(group)?, period.per_step(cost.wall_s - cost.gc_s)?);
-        (cost.ticks >= LEAST_TICKS_A_POINT && step_s > 0.0).then(|| (agents.ln(), (step_s / agents).ln()))
+        (cost.looks >= LEAST_TICKS_A_POINT && step_s > 0.0).then(|| (agents.ln(), (step_s / agents).ln()))
     };
     let points: Vec<_> = regroup(&periods, POINTS, |period| period.in_steps.wall_s).iter().filter_map(point).collect();
     let (fewest, most) = (points.first()?.0.exp(), points.last()?.0.exp());
@@ -188,7 +188,7 @@ fn slowdown(table: &Table) -> Option<String> {
     const STAGES: usize = 5;
     const LEAST_TICKS_A_STAGE: u64 = 20;
     let stages = regroup(&history(table)?, STAGES, |period| period.steps as f64);
-    let is_measured = stages.len() == STAGES && stages.iter().all(|it| it.in_steps.ticks >= LEAST_TICKS_A_STAGE);
+    let is_measured = stages.len() == STAGES && stages.iter().all(|it| it.in_steps.looks >= LEAST_TICKS_A_STAGE);
     let times: Vec<f64> = stages.iter().filter_map(|stage| stage.per_step(stage.in_steps.wall_s)).collect();
     // A step that was slow for a while, or a machine that got busy at one moment, is no trend.
     let rises = times.windows(2).filter(|pair| pair[1] > 1.05 * pair[0]).count();

@@ -3,6 +3,7 @@
 mod hints;
 mod operations;
 mod places;
+mod sizes;
 mod summary;
 mod tally;
 mod timeline;
@@ -16,7 +17,7 @@ use crate::profile::{self, Seen, Source, View};
 use crate::recording::schema::{Batch, flag};
 use places::{ByStack, Name, Phase, Place, Places};
 use tally::Tally;
-use track::{Tick, Track};
+use track::{Start, Tick, Track};
 
 /// Up to this many threads that run models of one class get a table each.
 const MOST_APART: usize = 4;
@@ -61,6 +62,9 @@ struct Run {
 struct Thread {
     seen: bool,
     is_of_pool: bool,
+    has_started_up: bool,
+    /// Whether it has built a model after running another.
+    builds_models: bool,
     /// The model that it ran last.
     model: Option<TrackKey>,
 }
@@ -81,6 +85,7 @@ impl profile::Analysis for Analysis {
         run.host = self.places.name(&source.tables.run.host);
         run.threads.resize(source.tables.threads.len(), Thread::default());
         run.processes.resize(source.tables.processes.len(), Process::default());
+        run.places.warm(batch.samples.iter().map(|sample| sample.stack));
         for resident in &batch.memory {
             run.processes[resident.process as usize].resident_kib = resident.kib;
         }
@@ -102,6 +107,9 @@ impl profile::Analysis for Analysis {
         }
         let mut place = self.places.places[place_number];
 
+        thread.has_started_up |=
+            place.phase == Phase::Setup || (place.model == 0 && place.category == Some(Category::Import));
+        thread.builds_models |= place.phase == Phase::Setup && thread.model.is_some();
         if place.in_event && place.model == 0 && thread.model.is_none() {
             place.model = self.places.name(EVENTS_ALONE);
         }
@@ -121,9 +129,19 @@ impl profile::Analysis for Analysis {
         let tick = Tick::new(source, seen, place_number, place, process.resident_kib);
         if place.model != 0 {
             let startup = (std::mem::take(&mut process.startup_s), std::mem::take(&mut process.import_s));
-            (thread.model, process.model) = (Some(key), Some(key));
+            let left = thread.model.replace(key).filter(|left| *left != key);
+            process.model = Some(key);
+            let start = match was_seen {
+                false => Start::BeforeTheSamples,
+                true if place.in_run || thread.builds_models => Start::OneOfMany,
+                true if thread.has_started_up => Start::AfterStartUp,
+                true => Start::InView,
+            };
+            if let Some(track) = left.and_then(|left| self.tracks.get_mut(&left)) {
+                track.count_early_steps(None, &mut self.tallies);
+            }
             if !self.tracks.get(&key).is_some_and(|track| track.continues_with(&tick)) {
-                self.start_track(key, source, &tick, was_seen);
+                self.start_track(key, source, &tick, start);
                 for tally in self.tracks[&key].tallies() {
                     self.tallies[tally].startup_s += startup.0;
                     self.tallies[tally].import_s += startup.1;
@@ -145,7 +163,7 @@ impl profile::Analysis for Analysis {
 }
 
 impl Analysis {
-    fn start_track(&mut self, key: TrackKey, source: &Source, tick: &Tick, was_seen: bool) {
+    fn start_track(&mut self, key: TrackKey, source: &Source, tick: &Tick, start: Start) {
         if self.tracks.len() >= MOST_TRACKS {
             let mut times: Vec<_> = self.tracks.values().map(|track| track.last_seen_us).collect();
             let middle = *times.select_nth_unstable(MOST_TRACKS / 2).1;
@@ -153,8 +171,7 @@ impl Analysis {
             ended.for_each(|(_, mut track)| track.interrupt(&mut self.tallies));
         }
         let (together, apart) = self.tallies_for(source, tick.sample.thread, &tick.place);
-        if let Some(mut replaced) =
-            self.tracks.insert(key, Track::new(together, apart, tick, was_seen, &mut self.tallies))
+        if let Some(mut replaced) = self.tracks.insert(key, Track::new(together, apart, tick, start, &mut self.tallies))
         {
             replaced.interrupt(&mut self.tallies);
         }

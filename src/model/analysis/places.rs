@@ -113,7 +113,8 @@ pub struct Place {
     pub phase: Phase,
     /// The class of the outermost model.
     pub model: Name,
-    /// The parameters of the run.
+    /// Whether it is in a run of a sweep, and that run's parameters.
+    pub in_run: bool,
     pub point: Name,
     /// The operations, outermost first, as a number in [`Places::chains`].
     pub chain: u32,
@@ -148,6 +149,13 @@ pub struct Places {
 /// The number of each stack's place, for one run.
 #[derive(Default)]
 pub struct ByStack(Vec<Option<u32>>);
+
+impl ByStack {
+    /// Brings the entries of `stacks` into the processor's cache. In a loop as tight as this, the misses overlap.
+    pub fn warm(&self, stacks: impl Iterator<Item = u32>) {
+        std::hint::black_box(stacks.filter(|&stack| matches!(self.0.get(stack as usize), Some(Some(_)))).count());
+    }
+}
 
 impl Places {
     pub fn name(&mut self, text: &str) -> Name {
@@ -226,7 +234,7 @@ impl Places {
             (Some((Role::Event, _)), _) => (place.phase, place.category, place.in_event) = (Phase::Beside, None, true),
             (_, Some(Role::Driver)) => (place.phase, place.model) = (Phase::Between, self.name(frame.owner())),
             (_, Some(Role::Setup)) => place.phase = Phase::Setup,
-            (_, Some(Role::Run)) => place.point = self.name(frame.note("point").unwrap_or("")),
+            (_, Some(Role::Run)) => (place.in_run, place.point) = (true, self.name(frame.note("point").unwrap_or(""))),
             (_, Some(Role::Collect | Role::Operation)) if place.phase != Phase::Setup => {
                 let is_checkpoint = entered.rule.is_some_and(|rule| rule.kind.as_deref() == Some("checkpoint"));
                 if role == Some(Role::Collect) || is_checkpoint {

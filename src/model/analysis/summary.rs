@@ -52,7 +52,7 @@ pub fn of(tally: &Tally, places: &Places, with_steps: bool) -> Option<Model> {
         median_step_s: median(tally),
         slowest_step: tally
             .slowest
-            .filter(|slowest| slowest.1.ticks >= SLOWEST_TICKS)
+            .filter(|slowest| slowest.1.looks >= SLOWEST_TICKS)
             .map(|(step, cost, partial)| Slowest { partial, step, wall_s: cost.wall_s, gc_s: cost.gc_s }),
         gc_s: total.gc_s,
         longest_gc_s: longest_pause(&table),
@@ -103,8 +103,8 @@ fn median(tally: &Tally) -> Option<f64> {
 /// Short pauses also give samples in a row, by chance. A row that chance explains says nothing.
 pub fn longest_pause(table: &Table) -> Option<f64> {
     let (pause, share) = (table.tally.longest_gc, table.total.gc_s / table.total.wall_s);
-    let by_chance = table.total.ticks as f64 * share.powf(pause.ticks as f64);
-    (pause.ticks >= 2 && by_chance < 0.02).then_some(pause.wall_s)
+    let by_chance = table.total.looks as f64 * share.powf(pause.looks as f64);
+    (pause.looks >= 2 && by_chance < 0.02).then_some(pause.wall_s)
 }
 
 fn split(table: &Table) -> Vec<Share> {

@@ -20,6 +20,8 @@ pub struct Cost {
     /// The part in the garbage collector.
     pub gc_s: f64,
     pub ticks: u64,
+    /// The ticks at which the thread was seen. One that waited for a core has one look for all the ticks that it missed.
+    pub looks: u64,
 }
 
 impl AddAssign for Cost {
@@ -28,6 +30,7 @@ impl AddAssign for Cost {
         self.cpu_s += other.cpu_s;
         self.gc_s += other.gc_s;
         self.ticks += other.ticks;
+        self.looks += other.looks;
     }
 }
 

@@ -4,6 +4,7 @@
 //! count whether a step outlasts many ticks or a tick many steps, and unbiased in the time.
 
 use super::places::{Line, Name, Phase, Place, Places, Sort};
+use super::sizes::Sizes;
 use super::tally::{Cost, Group, Row, Tally, Visits};
 use crate::model::rules::Category;
 use crate::profile::{Seen, Source};
@@ -32,6 +33,7 @@ impl<'a> Tick<'a> {
             cpu_s: part(sample.flags & flag::RUNNING != 0),
             gc_s: part(sample.flags & flag::GC != 0 || place.category == Some(Category::Gc)),
             ticks: ticks.into(),
+            looks: if sample.flags & flag::RUNNING != 0 { ticks.min(1) } else { ticks }.into(),
         };
         let (time_us, tick_s) = (tables.unix_us(sample.time_us), 1.0 / tables.run.rate_hz);
         Self { sample, place, place_number, cost, run: tables.index, time_us, tick_s, resident_kib }
@@ -47,8 +49,9 @@ pub struct Track {
     apart: Option<usize>,
     model: Name,
     point: Name,
-    /// Whether its thread was sampled before it was.
-    began_in_view: bool,
+    start: Start,
+    /// The first and the last reading of its counter that came after a tick, before one could be made at a tick.
+    later_steps: Option<(u64, u64)>,
     /// The step under way. Until the counter is first read, it gathers the samples for step 0.
     row: Row,
     row_state: RowState,
@@ -57,11 +60,25 @@ pub struct Track {
     agents: Option<u64>,
     /// Agents created and agents alive, at the last reading of both.
     turnover: Option<(u64, u64)>,
-    sizes: Vec<(Group, u64)>,
+    sizes: Sizes,
     /// The site, the set and the step of the last sample in a loop.
     visit: Option<(u32, u32, u64)>,
     /// The line and the step of the collection of garbage under way, and its time so far.
     pause: Option<(Line, Option<u64>, Cost)>,
+}
+
+/// What is known of when a model began.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Start {
+    /// It was running at its thread's first sample.
+    #[default]
+    BeforeTheSamples,
+    /// Its thread did something else first.
+    InView,
+    /// Its thread imported modules or built a model first, so it is new unless it was loaded from a checkpoint.
+    AfterStartUp,
+    /// Its thread builds one model after another, so it began at step 1 just now.
+    OneOfMany,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -73,14 +90,16 @@ enum RowState {
     Partial,
     /// It has all of its samples; `after_gap` if the step before it had none.
     Whole { after_gap: bool },
+    /// It stands for all the steps before the counter was read.
+    Early,
     /// The thread has left the model, and the step has been added to the tallies.
     Closed,
 }
 
 impl Track {
-    pub fn new(together: usize, apart: Option<usize>, tick: &Tick, began_in_view: bool, tallies: &mut [Tally]) -> Self {
+    pub fn new(together: usize, apart: Option<usize>, tick: &Tick, start: Start, tallies: &mut [Tally]) -> Self {
         let Place { model, point, .. } = tick.place;
-        let track = Self { together, apart, model, point, began_in_view, run: tick.run, ..Self::default() };
+        let track = Self { together, apart, model, point, start, run: tick.run, ..Self::default() };
         track.each(tallies, |tally| {
             tally.runs += 1;
             tally.expects_agents |= tick.place.expects_agents;
@@ -171,7 +190,16 @@ impl Track {
             self.row_state = RowState::Whole { after_gap: passed > 1 || !in_step };
             (self.row.step, self.row.time, self.row.agents, self.row.created) = (step, None, None, None);
         }
-        let counted = self.counted_to.unwrap_or(step.saturating_sub(u64::from(in_step)));
+        self.count(self.counted_to.unwrap_or(step.saturating_sub(u64::from(in_step))), step, tallies);
+        // A thread that has left a model and not come back has run all of its last step.
+        if tick.place.model == 0 && tick.place.phase != Phase::Beside && self.row.cost.looks > 1 {
+            self.close(1, tallies);
+            self.row_state = RowState::Closed;
+        }
+    }
+
+    /// Counts the steps after `counted`, up to `step`.
+    fn count(&mut self, counted: u64, step: u64, tallies: &mut [Tally]) {
         self.counted_to = Some(counted.max(step));
         if step > counted {
             self.each(tallies, |tally| {
@@ -180,74 +208,72 @@ impl Track {
                 tally.steps = Some((first.min(counted + 1), last.max(step)));
             });
         }
-        // A thread that has left a model and not come back has run all of its last step.
-        if tick.place.model == 0 && tick.place.phase != Phase::Beside && self.row.cost.ticks > 1 {
-            self.close(1, tallies);
-            self.row_state = RowState::Closed;
+    }
+
+    /// Has the samples so far stand for the first `steps` of a new model, or for as many as it was seen to reach.
+    /// Without this, the shortest runs of a sweep would be missing from the mean.
+    pub fn count_early_steps(&mut self, steps: Option<u64>, tallies: &mut [Tally]) {
+        let (ends_at_a_tick, steps) = (steps.is_some(), steps.unwrap_or(self.later_steps.map_or(0, |later| later.1)));
+        if self.start == Start::OneOfMany && self.counted_to.is_none() && steps > 0 {
+            self.count(0, steps, tallies);
+            self.row_state = RowState::Early;
+            // From its start to the tick that read the counter, there was on average half a tick more than its samples.
+            let sampled = self.row.cost.ticks as f64;
+            let part = if ends_at_a_tick { sampled / (sampled + 0.5) } else { 1.0 };
+            self.close((steps as f64 * part).round() as u64, tallies);
+            self.row_state = RowState::Unnumbered;
         }
     }
 
     /// The counter has been read for the first time, some samples after the model was first seen.
     fn number_first(&mut self, step: u64, in_step: bool, tallies: &mut [Tally]) {
-        let is_new = self.began_in_view && self.counted_to.is_none();
+        let is_first_recording = self.counted_to.is_none();
         let (earlier, early_s) = (step.saturating_sub(u64::from(in_step)), self.row.cost.wall_s);
-        if is_new && step <= 1 {
-            self.row_state = RowState::Whole { after_gap: false };
-            self.counted_to = Some(0);
+        if is_first_recording && self.start != Start::BeforeTheSamples && step <= 1 {
+            (self.row_state, self.counted_to) = (RowState::Whole { after_gap: false }, Some(0));
         } else {
+            self.count_early_steps(Some(earlier), tallies);
             (self.row, self.row_state) = (Row::default(), RowState::Partial);
-            if !is_new && self.counted_to.is_none() {
-                self.forget_early_state(tallies);
-            }
-            // Steps between two recordings of one model were not watched.
-            self.counted_to = self.counted_to.map(|counted| counted.max(earlier));
-            if is_new && self.point != 0 {
-                self.counted_to = Some(0);
-            } else if is_new {
-                self.each(tallies, |tally| tally.unseen_start = Some((earlier, early_s)));
+            // It had been sampled by the time of the first late reading. What it did before that was not watched.
+            let unwatched = self.later_steps.map_or(earlier, |later| earlier.min(later.0.saturating_sub(1)));
+            self.counted_to = self.counted_to.max(Some(unwatched));
+            if is_first_recording && self.start == Start::AfterStartUp {
+                self.each(tallies, |tally| tally.unseen_start = Some((unwatched, early_s)));
             }
         }
         self.row.step = step;
-    }
-
-    /// So that the header's times and populations are those of the steps that it counts.
-    fn forget_early_state(&mut self, tallies: &mut [Tally]) {
-        if self.tallies().all(|tally| tallies[tally].runs == 1) {
-            (self.agents, self.turnover) = (None, None);
-            self.each(tallies, |it| (it.times, it.agents_first, it.agents_last, it.turnover) = Default::default());
-        }
     }
 
     /// Ends the row, whose samples stand for `steps` steps.
     fn close(&mut self, steps: u64, tallies: &mut [Tally]) {
         let (state, time_us) = (self.row_state, self.last_seen_us);
         self.row.resolved = match state {
-            RowState::Whole { after_gap } => self.row.cost.ticks > 1 || (!after_gap && steps == 1),
+            RowState::Whole { after_gap } => self.row.cost.looks > 1 || (!after_gap && steps == 1),
             _ => false,
         };
         // The first sample of a short step is as good as any other; that of a long one leaves out its start.
         let steps = match state {
             RowState::Whole { .. } if self.row.step > 0 => steps,
-            RowState::Partial if steps > 1 && self.row.cost.ticks <= 1 => steps,
+            RowState::Early => steps,
+            RowState::Partial if steps > 1 && self.row.cost.looks <= 1 => steps,
             _ => 0,
         };
-        // The classes are read less often than the total, and are brought up to date with it.
-        let in_classes: f64 =
-            self.sizes.iter().filter(|it| matches!(it.0, Group::Class(_))).map(|it| it.1 as f64).sum();
-        let class_scale = self.agents.filter(|_| in_classes > 0.0).map_or(1.0, |agents| agents as f64 / in_classes);
+        let sizes = if steps > 0 { self.sizes.current() } else { Vec::new() };
         let row = &self.row;
         self.each(tallies, |tally| {
             if row.step > 0 && !row.chains.is_empty() && state != RowState::Closed {
                 tally.keep_row(row);
             }
-            let is_partial = state == RowState::Partial;
+            let is_partial = state == RowState::Partial && row.cost.looks > 1;
             if (row.resolved || is_partial) && tally.slowest.is_none_or(|slowest| row.cost.wall_s > slowest.1.wall_s) {
                 tally.slowest = Some((row.step, row.cost, is_partial));
             }
             if steps == 0 {
                 return;
             }
-            for (micros, count) in [((row.cost.wall_s * 1e6).round() as u64, 1), (0, steps - 1)] {
+            let micros = (row.cost.wall_s * 1e6).round() as u64;
+            // How the early time was spread over its steps is not known.
+            for (micros, count) in [(micros, 1), (0, steps - 1)].into_iter().filter(|_| state != RowState::Early) {
                 let known = tally.durations.entry(micros).or_default();
                 *known = known.saturating_add(count);
             }
@@ -256,13 +282,10 @@ impl Track {
             point.counted_s += row.cost.wall_s;
             let period = tally.timeline.at(time_us);
             period.steps = period.steps.saturating_add(steps);
-            period.widen((row.step, row.step));
+            period.widen(if state == RowState::Early { (1, steps) } else { (row.step, row.step) });
             period.in_steps += row.cost;
             row.chains.iter().for_each(|(chain, cost)| *period.chains.entry(*chain).or_default() += *cost);
-            for (group, size) in &self.sizes {
-                let scale = if matches!(group, Group::Class(_)) { class_scale } else { 1.0 };
-                period.sizes.entry(*group).or_default().add(*size as f64 * scale, steps as f64);
-            }
+            sizes.iter().for_each(|(group, size)| period.sizes.entry(*group).or_default().add(*size, steps as f64));
         });
         self.row.chains.clear();
         (self.row.cost, self.row.turnover) = (Cost::default(), None);
@@ -270,11 +293,12 @@ impl Track {
 
     /// The recording has ended, or the model has.
     pub fn interrupt(&mut self, tallies: &mut [Tally]) {
+        self.count_early_steps(None, tallies);
         if matches!(self.row_state, RowState::Partial | RowState::Whole { .. }) {
             self.row_state = RowState::Partial;
             self.close(0, tallies);
         }
-        (self.row_state, self.turnover, self.pause) = (RowState::Unnumbered, None, None);
+        (self.row_state, self.turnover, self.pause, self.later_steps) = (RowState::Unnumbered, None, None, None);
     }
 
     fn read_state(
@@ -287,6 +311,9 @@ impl Track {
     ) {
         if tick.sample.step == Some(self.row.step) && self.row.chains.is_empty() {
             (self.row.time, self.row.agents, self.row.created) = (state.time, state.agents, state.created);
+        }
+        if let Some(step) = state.later_step.filter(|_| self.row_state == RowState::Unnumbered) {
+            self.later_steps = Some((self.later_steps.map_or(step, |later| later.0), step));
         }
         let (agents_before, turnover_before) = (self.agents, self.turnover);
         self.agents = state.agents.or(self.agents);
@@ -324,16 +351,9 @@ impl Track {
     }
 
     fn resize(&mut self, group: Group, size: u64, tallies: &mut [Tally]) {
-        /// Far more groups than the prober follows.
-        const MOST_GROUPS: usize = 512;
-        let has_room = self.sizes.len() < MOST_GROUPS;
-        match self.sizes.iter_mut().find(|known| known.0 == group) {
-            Some(known) if known.1 == size => return,
-            Some(known) => known.1 = size,
-            None if has_room => self.sizes.push((group, size)),
-            None => return,
+        if self.sizes.set(group, size) {
+            self.each(tallies, |tally| _ = tally.sizes.insert(group, size));
         }
-        self.each(tallies, |tally| _ = tally.sizes.insert(group, size));
     }
 
     fn follow_set(&mut self, site: u32, sample: &Sample, tallies: &mut [Tally]) {

@@ -157,6 +157,9 @@ pub struct Rule {
     /// The parameters of a run.
     #[serde(default, deserialize_with = "parsed")]
     pub point: Option<Expression>,
+    /// Those parameters stay in memory after the run, and so can be read late.
+    #[serde(default)]
+    pub lasting: bool,
     /// The name of the thread.
     #[serde(default, deserialize_with = "parsed")]
     pub thread: Option<Expression>,
@@ -239,7 +242,10 @@ impl Rule {
         if !self.file.is_empty() && !self.library.is_empty() {
             return Some("`file` is for Python and `library` for native code: write a rule for each".into());
         }
-        let keys: [(&str, bool, &[Role]); 9] = [
+        if self.count.is_some() && self.model.is_none() && self.only_if.is_none() {
+            return Some("`count` needs `model`, to say whose steps it counts".into());
+        }
+        let keys: [(&str, bool, &[Role]); 10] = [
             ("callee", self.callee, &[Role::Step, Role::Iteration, Role::Event, Role::EntryPoint, Role::Loop]),
             ("model", self.model.is_some(), &[Role::Step, Role::Driver]),
             ("count", self.count.is_some(), &[Role::Step, Role::Driver]),
@@ -248,6 +254,7 @@ impl Rule {
             ("agents", self.agents.is_some(), &[Role::Loop]),
             ("reporter", self.reporter.is_some(), &[Role::Collect, Role::Reporter]),
             ("point", self.point.is_some(), &[Role::Run]),
+            ("lasting", self.lasting, &[Role::Run]),
             ("thread", self.thread.is_some(), &[Role::Wrapper]),
         ];
         let misplaced = |given: bool, roles: &[Role]| given && !self.role.is_some_and(|role| roles.contains(&role));

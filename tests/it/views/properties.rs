@@ -41,7 +41,7 @@ fn samples(stacks: u32) -> impl Strategy<Value = Vec<Sample>> {
     use proptest::option::of;
     let state = (of(-1e9..1e9), of(extreme()), vec(any::<(u32, u64)>(), 0..3)).prop_map(|(time, agents, classes)| {
         let classes = classes.into_iter().map(|(class, agents)| Population { class, agents }).collect();
-        Box::new(ModelState { time, agents, created: agents, classes })
+        Box::new(ModelState { time, agents, created: agents, classes, later_step: agents })
     });
     let numbers = (extreme(), any::<u32>(), 0..16u32, of(extreme()), any::<(u32, u32)>(), of(any::<u32>()));
     let sample = (0..2u32, 0..stacks, numbers, of(state)).prop_map(|(thread, stack, numbers, state)| {
