@@ -10,6 +10,7 @@ mod capture;
 mod clock;
 mod control;
 mod decode;
+pub mod discover;
 mod engine;
 mod event;
 mod join;

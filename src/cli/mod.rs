@@ -1,7 +1,9 @@
 //! The command line: one file a command.
 
+mod daemon;
 mod diff;
 mod mpi;
+mod ps;
 mod record;
 mod report;
 pub mod sampling;
@@ -30,6 +32,10 @@ enum Command {
     Report(report::Args),
     /// Show what changed between two recordings
     Diff(diff::Args),
+    /// List the simulations that you may profile, or the runs in a daemon's folder
+    Ps(ps::Args),
+    /// Profile simulations continuously, into a folder
+    Daemon(daemon::Args),
 }
 
 /// Runs the command that the arguments name. A [`clap::Error`] from a command is a bad command line.
@@ -40,6 +46,8 @@ pub fn main() -> ExitCode {
         Command::Top(args) => top::run(args),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
+        Command::Ps(args) => ps::run(args),
+        Command::Daemon(args) => daemon::run(args),
     };
     result.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
         Ok(usage) => usage.exit(),

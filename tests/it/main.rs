@@ -1,5 +1,6 @@
 //! Tests of the built command, on real targets.
 
+mod daemon;
 mod interactive;
 mod model;
 mod mpi;

@@ -32,7 +32,13 @@ fn a_target_that_cannot_be_had_is_refused_and_nothing_is_left_behind() {
 #[test]
 fn a_bad_command_line_or_output_is_refused_before_the_command_runs() {
     let setup = Setup::user("auto");
-    for (words, part) in [("", "--pid"), ("-p 0", "--pid"), ("-p 1 -r 0", "0.1 to"), ("-p 1 -d soon", "90s"), ("-p 1 -- true", "cannot be used")] {
+    for (words, part) in [
+        ("", "--pid"),
+        ("-p 0", "--pid"),
+        ("-p 1 -r 0", "0.1 to"),
+        ("-p 1 -d soon", "90s"),
+        ("-p 1 -- true", "cannot be used"),
+    ] {
         assert_fails(&mut setup.spy(&format!("record {words}")), 2, &[part]);
     }
     assert_fails(&mut setup.spy("record -o missing/run.svg -- touch ran"), 1, &["missing"]);
@@ -59,7 +65,9 @@ fn a_forbidden_engine_gives_way_with_one_line_of_reason() {
             assert_eq!(setup.json()["engine"], "ptrace");
             setup.stacks("").assert_most_have(frames, 0.99);
 
-            for (calls, more) in [("perf_event_open", " --engine perf"), ("bpf,perf_event_open,ptrace", ""), ("process_vm_readv", "")] {
+            for (calls, more) in
+                [("perf_event_open", " --engine perf"), ("bpf,perf_event_open,ptrace", ""), ("process_vm_readv", "")]
+            {
                 let output = forbidding(&setup, calls, &format!("-p {}{more}", target.pid()));
                 assert_eq!(output.status.code(), Some(1));
                 assert!(String::from_utf8_lossy(&output.stderr).contains("--cap-add"), "{output:?}");

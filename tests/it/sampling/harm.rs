@@ -124,7 +124,8 @@ fn a_debugger_that_holds_the_target_is_named_or_does_not_matter() {
     let gdb = need!(tool("gdb"));
     let (stopping, ticking) = (Setup::user("ptrace"), Setup::user("auto"));
     let target = stopping.native("split-c-gcc", &[]);
-    let _debugger = Target::spawn(stopping.command(gdb).args(["-batch", "-nx", "-ex", "continue", "-p", &target.pid()]));
+    let _debugger =
+        Target::spawn(stopping.command(gdb).args(["-batch", "-nx", "-ex", "continue", "-p", &target.pid()]));
     wait_until("gdb runs it", || matches!(thread_states(&target.child)[..], [('R', tracer)] if tracer != 0));
     let refused = stopping.recorder(&format!("-p {} -d 1", target.pid())).output().unwrap();
     assert_eq!(refused.status.code(), Some(1));

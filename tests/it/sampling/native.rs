@@ -45,7 +45,8 @@ fn an_openmp_region_is_a_frame_of_its_own_on_every_thread() {
     let stacks = setup.record(&setup.native("split-openmp", &[]), "-r 1000 -d 1");
     stacks.assert_share("solver::heavy", 0.7, 0.03);
     stacks.assert_share("main;GOMP_parallel", 0.5, 0.05);
-    let in_region = |frames: &[&str]| frames.iter().any(|frame| frame.to_lowercase().contains("omp") && !frame.contains("GOMP"));
+    let in_region =
+        |frames: &[&str]| frames.iter().any(|frame| frame.to_lowercase().contains("omp") && !frame.contains("GOMP"));
     assert!(stacks.count(in_region) * 100 >= stacks.total() * 99, "{stacks}");
 }
 
@@ -53,7 +54,8 @@ fn an_openmp_region_is_a_frame_of_its_own_on_every_thread() {
 fn a_function_without_a_symbol_is_one_frame() {
     let setup = Setup::user("auto");
     let stacks = setup.record(&setup.native("split-c-stripped", &[]), "-r 1000 -d 0.5");
-    let leaves = Vec::from_iter(stacks.stacks.iter().filter(|(_, ticks)| *ticks > 20).map(|(it, _)| it.last().unwrap()));
+    let leaves =
+        Vec::from_iter(stacks.stacks.iter().filter(|(_, ticks)| *ticks > 20).map(|(it, _)| it.last().unwrap()));
     assert!(leaves.len() == 2 && leaves[0] == leaves[1] && leaves[0].starts_with("0x"), "{stacks}");
 }
 
@@ -61,7 +63,8 @@ fn a_function_without_a_symbol_is_one_frame() {
 fn deep_and_wide_stacks_reach_main() {
     for setup in automatic() {
         let deep = setup.record(&setup.native("deep", &["5000"]), "-d 0.6");
-        let whole = deep.count(|frames| frames[0] == "_start" && frames.iter().filter(|it| **it == "descend").count() == 5000);
+        let whole =
+            deep.count(|frames| frames[0] == "_start" && frames.iter().filter(|it| **it == "descend").count() == 5000);
         assert!(whole > 50 && whole == deep.total(), "{deep}");
         setup.record(&setup.native("deep", &["0"]), "-d 0.6").assert_most_have("_start;main;wide;bottom", 1.0);
     }
@@ -99,7 +102,8 @@ fn a_stopped_process_shows_the_frames_that_eu_stack_does() {
         let stacks = setup.record(&target, "-d 0.1");
         assert_eq!(thread_states(&target.child), [('T', 0)]);
         let theirs = succeed(setup.command(&eu_stack).args(["-i", "-p", &target.pid()]).output().unwrap());
-        let theirs = Vec::from_iter(theirs.lines().filter_map(|line| line.strip_prefix('#')?.split_whitespace().nth(2)));
+        let theirs =
+            Vec::from_iter(theirs.lines().filter_map(|line| line.strip_prefix('#')?.split_whitespace().nth(2)));
         let ours = Vec::from_iter(stacks.stacks[0].0.iter().rev().map(|frame| name(frame)));
         let to_main = |frames: &[&str]| frames.split(|frame| *frame == "main").next().unwrap().join(";");
         assert_eq!((to_main(&ours), ours.len(), ours.last()), (to_main(&theirs), theirs.len(), theirs.last()));
@@ -110,7 +114,8 @@ fn a_stopped_process_shows_the_frames_that_eu_stack_does() {
 fn a_library_in_the_place_of_a_closed_one_gets_its_own_names() {
     for setup in engines() {
         let libraries = ["libalpha.so", "libomega.so"].map(|name| setup.built(name));
-        let stacks = setup.record(&setup.native("swap", &libraries.each_ref().map(|it| it.to_str().unwrap())), "-r 1000 -d 1");
+        let stacks =
+            setup.record(&setup.native("swap", &libraries.each_ref().map(|it| it.to_str().unwrap())), "-r 1000 -d 1");
         assert_eq!(stacks.with("with_alpha;omega") + stacks.with("with_omega;alpha"), 0, "{stacks}");
         stacks.assert_share("with_alpha;alpha", 0.47, 0.08);
         stacks.assert_share("with_omega;omega", 0.47, 0.08);
@@ -135,7 +140,14 @@ fn broken_debug_information_costs_one_warning_and_no_stacks() {
     let setup = Setup::user("auto");
     std::fs::write(setup.path("noise"), Vec::from_iter((0..4000u32).map(|n| (n * n / 7) as u8))).unwrap();
     let mut damage = setup.command("objcopy");
-    succeed(damage.args(["--update-section", ".debug_info=noise"]).arg(setup.built("split-c-gcc")).arg("broken").output().unwrap());
+    succeed(
+        damage
+            .args(["--update-section", ".debug_info=noise"])
+            .arg(setup.built("split-c-gcc"))
+            .arg("broken")
+            .output()
+            .unwrap(),
+    );
     let target = Target::start(&mut setup.command(setup.path("broken")));
     let output = setup.recorder(&format!("-p {} -r 500 -d 0.3", target.pid())).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr).matches("broken may be missing").count(), 1, "{output:?}");
@@ -148,11 +160,14 @@ fn the_pair_kernel_of_lammps_has_the_share_in_its_own_table() {
     let input = std::fs::read_to_string(need!(tool("/usr/share/lammps/examples/melt/in.melt"))).unwrap();
     std::fs::write(setup.path("in.melt"), input.replace("250", "2500")).unwrap();
     let mut recorder: Command = setup.recorder("-r 1000 --no-subprocesses --");
-    let table = succeed(recorder.arg(lammps).args(["-in", "in.melt", "-log", "none"]).env("OMPI_MCA_btl", "self").output().unwrap());
+    let table = succeed(
+        recorder.arg(lammps).args(["-in", "in.melt", "-log", "none"]).env("OMPI_MCA_btl", "self").output().unwrap(),
+    );
     let row = table.lines().find(|line| line.starts_with("Pair ")).unwrap();
     let theirs = row.rsplit('|').next().unwrap().trim().parse::<f64>().unwrap() / 100.0;
     let stacks = setup.stacks("--cpu");
-    let ours = stacks.with("LAMMPS_NS::Verlet::run;LAMMPS_NS::PairLJCut::compute") as f64 / stacks.with("LAMMPS_NS::Verlet::run") as f64;
+    let ours = stacks.with("LAMMPS_NS::Verlet::run;LAMMPS_NS::PairLJCut::compute") as f64
+        / stacks.with("LAMMPS_NS::Verlet::run") as f64;
     assert!((ours - theirs).abs() < 0.03, "{ours} and {theirs}");
     assert!(stacks.with("[truncated]") * 100 < stacks.total(), "{stacks}");
 }

@@ -30,7 +30,10 @@ fn record_nearly_all(setup: &Setup, target: &Target) -> Stacks {
 #[test]
 fn no_stack_mixes_two_chains_of_tiny_calls() {
     let callers = |callee: &str| match callee {
-        "leaf" => &["top", "mapped", "inner", "generator", "awaited", "raises", "Box.__init__", "Box.__getitem__", "Box.size"][..],
+        "leaf" => {
+            &["top", "mapped", "inner", "generator", "awaited", "raises", "Box.__init__", "Box.__getitem__", "Box.size"]
+                [..]
+        }
         "inner" => &["generator"],
         "awaited" => &["coroutine"],
         _ => &["top"],
@@ -65,7 +68,11 @@ fn agents_are_named_by_their_real_class_and_never_mixed() {
                 None => !frames.iter().any(|frame| frame.starts_with("[agent]")),
             };
             let collecting = |frames: &[&str]| frames.contains(&"[gc]");
-            assert_eq!(stacks.count(|frames| is_true(frames) || collecting(frames)), stacks.total(), "{version} {stacks}");
+            assert_eq!(
+                stacks.count(|frames| is_true(frames) || collecting(frames)),
+                stacks.total(),
+                "{version} {stacks}"
+            );
             stacks.assert_most_have("<module>;[step] Meadow;Meadow.step", 0.9);
             let (ants, bees) = (stacks.with("ant_outer"), stacks.with("bee_outer"));
             support::assert_share("ants", ants, ants + bees, 0.5, 0.03);
@@ -81,7 +88,9 @@ fn python_and_c_frames_are_in_their_true_order() {
             let in_order = |frames: &[&str]| {
                 let at = |part: &str| frames.iter().position(|frame| frame.contains(part));
                 let order = [at("<module>"), at("sort"), at("ffi_call"), at("qsort").or(at("msort")), at("compare")];
-                order[0] == Some(0) && order.is_sorted() && frames.iter().rposition(|it| it.contains("ffi_call")) > order[4]
+                order[0] == Some(0)
+                    && order.is_sorted()
+                    && frames.iter().rposition(|it| it.contains("ffi_call")) > order[4]
             };
             assert!(stacks.count(in_order) * 2 > stacks.total(), "{python:?} {stacks}");
             assert_eq!(stacks.with("compare;sort") + stacks.with("[gap]") + stacks.with("[truncated]"), 0, "{stacks}");
@@ -105,10 +114,13 @@ fn a_numpy_heavy_model_reaches_its_root() {
 #[test]
 fn deep_recursion_reaches_the_root_and_counts_once() {
     for version in ["3.11", "3.13", "3.15"] {
-        for (setup, arguments) in python_engines().map(|it| (it, &["5000"][..])).chain(automatic().map(|it| (it, &["1200", "c"][..]))) {
+        for (setup, arguments) in
+            python_engines().map(|it| (it, &["5000"][..])).chain(automatic().map(|it| (it, &["1200", "c"][..])))
+        {
             let stacks = setup.record(&setup.python(&need!(python(version)), "recursion.py", arguments), "-d 0.5");
             let depth = arguments[0].parse::<usize>().unwrap() + 3;
-            let whole = stacks.count(|frames| frames[0] == "<module>" && frames.len() == depth && frames[depth - 1] == "bottom");
+            let whole = stacks
+                .count(|frames| frames[0] == "<module>" && frames.len() == depth && frames[depth - 1] == "bottom");
             assert!(whole > 30 && whole + 2 >= stacks.total(), "{version} {stacks}");
             let json = setup.json();
             let totals = json["functions"].as_array().unwrap().iter().map(|function| function["total"].as_u64());
@@ -167,7 +179,9 @@ fn each_rule_for_who_gets_a_point_counts_its_threads() {
             // Three threads want the cores, and each counts whether or not it has one.
             running.assert_share("holder", 1.0 / 3.0, 0.03);
             running.assert_share("released;alpha;work", 1.0 / 3.0, 0.03);
-            assert!(running.count(|frames| frames.ends_with(&["start_thread", "alpha", "work"]) || frames.len() == 4) > 80);
+            assert!(
+                running.count(|frames| frames.ends_with(&["start_thread", "alpha", "work"]) || frames.len() == 4) > 80
+            );
             assert_eq!(running.with("sleeper"), 0);
             setup.stacks("--gil").assert_most_have("holder", 1.0);
             setup.stacks("--idle").assert_share("sleeper", 0.2, 0.05);
@@ -200,7 +214,8 @@ fn freed_functions_never_lend_their_names() {
                 let numbers = std::collections::BTreeSet::from_iter(numbers.filter_map(|it| it.parse::<u32>().ok()));
                 assert!(numbers.len() <= 1, "{version} {setup}: {frames:?}");
             }
-            let is_named = |frames: &[&str]| frames.len() == 3 && frames[1].starts_with("outer") && frames[2].starts_with("inner");
+            let is_named =
+                |frames: &[&str]| frames.len() == 3 && frames[1].starts_with("outer") && frames[2].starts_with("inner");
             assert!(stacks.count(is_named) * 4 > stacks.total(), "{version} {stacks}");
         }
     }

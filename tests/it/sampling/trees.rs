@@ -16,10 +16,14 @@ fn pools_and_native_children_are_followed_and_a_waiting_parent_adds_nothing() {
             writeln!(target.child.stdin.as_mut().unwrap()).unwrap();
             succeed(recorder.wait_with_output().unwrap());
             let stacks = setup.stacks("");
-            assert!(stacks.with("simulate") + setup.lost("") > 250 && stacks.with("main;work") > 50, "{method} {stacks}");
+            assert!(
+                stacks.with("simulate") + setup.lost("") > 250 && stacks.with("main;work") > 50,
+                "{method} {stacks}"
+            );
             assert!(stacks.with("Pool.map") < 20, "{stacks}");
             let by_process = setup.stacks("--processes");
-            let workers = by_process.stacks.iter().filter(|(frames, _)| frames.iter().any(|it| it.starts_with("simulate")));
+            let workers =
+                by_process.stacks.iter().filter(|(frames, _)| frames.iter().any(|it| it.starts_with("simulate")));
             assert_eq!(std::collections::BTreeSet::from_iter(workers.map(|(frames, _)| &frames[0])).len(), 2);
         }
     }
@@ -28,7 +32,8 @@ fn pools_and_native_children_are_followed_and_a_waiting_parent_adds_nothing() {
 #[test]
 fn descendants_can_be_left_out_and_several_pids_named() {
     let setup = Setup::user("auto");
-    let shell = Target::start(setup.command("sh").arg("-c").arg(format!("{}; true", setup.built("split-c-gcc").display())));
+    let shell =
+        Target::start(setup.command("sh").arg("-c").arg(format!("{}; true", setup.built("split-c-gcc").display())));
     setup.record(&shell, "-r 500 -d 0.3").assert_most_have("main;work", 0.99);
     assert_eq!(setup.record(&shell, "-d 0.2 --no-subprocesses").with("work"), 0);
     let other = setup.native("locked_loop", &[]);

@@ -1,0 +1,1 @@
+//! Finding simulations, without stopping any process.

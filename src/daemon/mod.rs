@@ -1,0 +1,1 @@
+//! Continuous profiling into a folder.

@@ -1,0 +1,1 @@
+//! `ps` and `daemon`.
