@@ -74,7 +74,7 @@ impl<'a> Report<'a> {
 
 /// Compresses what `render` writes.
 fn gzipped(out: &mut dyn Write, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let mut encoder = GzEncoder::new(out, Compression::new(2));
+    let mut encoder = GzEncoder::new(out, Compression::fast());
     render(&mut encoder)?;
     encoder.finish()?;
     Ok(())

@@ -155,8 +155,11 @@ fn a_live_profile_can_be_reset_and_windowed() {
 #[test]
 fn a_long_timeline_is_blurred_and_keeps_its_totals() {
     let mut batch = MadeRun::of("a 1\nb 1").batches.remove(0);
-    let sample =
-        |index: u64| Sample { time_us: index * 1000, stack: 1 + u32::from(index % 4 == 0), ..batch.samples[0].clone() };
+    let sample = |index: u64| Sample {
+        time_us: index * 1000,
+        stack: 1 + u32::from(index.is_multiple_of(4)),
+        ..batch.samples[0].clone()
+    };
     batch.samples = (0..600_000).map(sample).collect();
     let mut profile = Profile::new(View { timelines: Timelines { by_time: true, by_step: false }, ..View::default() });
     profile.add(&mut Feed::default(), &batch).unwrap();
