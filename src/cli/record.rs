@@ -1,7 +1,6 @@
 //! `modelly-spy record`.
 
-use std::process::{Child, ExitCode};
-use std::time::{Duration, Instant};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,9 +14,6 @@ use crate::record::mpi::Counting;
 use crate::record::signals::Signals;
 use crate::record::{Live, Options, Progress, launch};
 use crate::report::outputs::say;
-
-const FLUSH_EVERY: Duration = Duration::from_millis(900);
-const PROGRESS_EVERY: Duration = Duration::from_millis(300);
 
 /// Arguments.
 #[derive(clap::Args)]
@@ -67,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Err(error) = record(options, &[child.id() as i32], mpi, outputs, &signals, false) {
         say(&format!("error: {error:#}"));
     }
-    wait(child, &signals)
+    signals.wait_for(child)
 }
 
 /// What the target runs, for the name of its recording.
@@ -92,11 +88,7 @@ fn record(
     signals: &Signals,
     attached: bool,
 ) -> Result<()> {
-    let mut live = match Live::start(options.clone(), pids) {
-        // A command can be over before we have looked at it. Its outputs are then empty.
-        Err(sampler::Error::NoSuchProcess(_)) if !attached => Live::start(options, &[]),
-        other => other,
-    }?;
+    let mut live = if attached { Live::start(options, pids) } else { Live::start_launched(options, pids) }?;
     live.mpi = mpi;
     signals.steer(live.control());
     let mut writer = outputs.open()?;
@@ -108,19 +100,10 @@ fn record(
         say(&format!("sampling {pids} at {} Hz; Ctrl-C ends it", live.progress.rate_hz));
     }
 
-    let mut written = writer.write(&live.take());
-    let mut flushed = Instant::now();
-    while written.is_ok() {
-        let going = live.gather(Instant::now() + if live.has_more() { Duration::ZERO } else { PROGRESS_EVERY });
+    let written = live.write_to(&mut writer, |live| {
         live.messages.drain(..).for_each(|message| bar.suspend(|| say(&inert(&message))));
         bar.set_message(describe(&live.progress));
-        if !going || live.has_more() || flushed.elapsed() >= FLUSH_EVERY {
-            (written, flushed) = (writer.write(&live.take()), Instant::now());
-        }
-        if !going && !live.has_more() {
-            break;
-        }
-    }
+    });
     bar.finish_and_clear();
     say(&describe(&live.progress));
     drop((live, writer));
@@ -134,26 +117,4 @@ fn describe(progress: &Progress) -> String {
         format!(", {achieved:.0} of {} Hz achieved, {} lost", progress.rate_hz, progress.lost)
     });
     format!("{:.1} s, {} samples{rate}", progress.elapsed_ns as f64 / 1e9, progress.samples)
-}
-
-/// Waits for a launched command and gives its status. A signal that was meant for us alone leaves it running.
-fn wait(mut child: Child, signals: &Signals) -> Result<ExitCode> {
-    let (pid, (sender, exited)) = (child.id(), crossbeam_channel::bounded(1));
-    std::thread::spawn(move || sender.send(child.wait()));
-    let (mut give_up, mut signalled) = (crossbeam_channel::never(), None);
-    loop {
-        crossbeam_channel::select_biased! {
-            recv(exited) -> status => return Ok(launch::exit_code(status??)),
-            recv(signals.endings) -> ending => {
-                let ending = ending?;
-                let patience = if signalled.is_some() { Some(Duration::from_secs(1)) } else { ending.patience(pid) };
-                give_up = patience.map_or(give_up, |patience| crossbeam_channel::at(ending.at + patience));
-                signalled = Some(ending.signal);
-            }
-            recv(give_up) -> _ => {
-                say(&format!("the command runs on as process {pid}"));
-                return Ok(ExitCode::from(signalled.map_or(0, |signal| 128 + signal as u8)));
-            }
-        }
-    }
 }

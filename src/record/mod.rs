@@ -8,7 +8,7 @@ pub mod recorder;
 pub mod signals;
 mod state;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::RecvTimeoutError;
 use names::Names;
@@ -16,7 +16,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use recorder::{Recorder, describe_run};
 use sampler::{Activity, Config, Control, Event, Sampler};
 
+use crate::recording::Writer;
 use crate::recording::schema::Batch;
+
+const FLUSH_EVERY: Duration = Duration::from_millis(900);
+const PROGRESS_EVERY: Duration = Duration::from_millis(300);
 
 /// How to sample, and how to name what is sampled.
 #[derive(Clone)]
@@ -89,6 +93,31 @@ impl Live {
             mpi: None,
             ended: false,
         })
+    }
+
+    /// The same for a command that we launched, which can be over before we have looked at it. Its run is then empty.
+    pub fn start_launched(options: Options, pids: &[i32]) -> Result<Self, sampler::Error> {
+        match Self::start(options.clone(), pids) {
+            Err(sampler::Error::NoSuchProcess(_)) => Self::start(options, &[]),
+            other => other,
+        }
+    }
+
+    /// Writes batches until sampling ends or a write fails. `on_progress` is called a few times a second.
+    pub fn write_to(&mut self, writer: &mut Writer, mut on_progress: impl FnMut(&mut Self)) -> anyhow::Result<()> {
+        writer.write(&self.take())?;
+        let mut flushed = Instant::now();
+        loop {
+            let going = self.gather(Instant::now() + if self.has_more() { Duration::ZERO } else { PROGRESS_EVERY });
+            on_progress(self);
+            if !going || self.has_more() || flushed.elapsed() >= FLUSH_EVERY {
+                writer.write(&self.take())?;
+                flushed = Instant::now();
+            }
+            if !going && !self.has_more() {
+                return Ok(());
+            }
+        }
     }
 
     /// Stops or pauses sampling, from any thread.

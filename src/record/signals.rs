@@ -1,5 +1,6 @@
 //! Signals that end or suspend a recording without costing it, or leaving a target stopped.
 
+use std::process::{Child, ExitCode};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,9 @@ use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::SignalFd;
 use sampler::Control;
+
+use super::launch;
+use crate::report::outputs::say;
 
 /// A signal that asks us to end.
 #[derive(Clone, Copy)]
@@ -73,6 +77,28 @@ impl Signals {
         self.control.get_or_init(|| control.clone());
         if !self.endings.is_empty() {
             control.stop();
+        }
+    }
+
+    /// Waits for a launched command and gives its status. A signal that was meant for us alone leaves it running.
+    pub fn wait_for(&self, mut child: Child) -> Result<ExitCode> {
+        let (pid, (sender, exited)) = (child.id(), crossbeam_channel::bounded(1));
+        std::thread::spawn(move || sender.send(child.wait()));
+        let (mut give_up, mut signalled) = (crossbeam_channel::never(), None);
+        loop {
+            crossbeam_channel::select_biased! {
+                recv(exited) -> status => return Ok(launch::exit_code(status??)),
+                recv(self.endings) -> ending => {
+                    let ending = ending?;
+                    let patience = if signalled.is_some() { Some(Duration::from_secs(1)) } else { ending.patience(pid) };
+                    give_up = patience.map_or(give_up, |patience| crossbeam_channel::at(ending.at + patience));
+                    signalled = Some(ending.signal);
+                }
+                recv(give_up) -> _ => {
+                    say(&format!("the command runs on as process {pid}"));
+                    return Ok(ExitCode::from(signalled.map_or(0, |signal| 128 + signal as u8)));
+                }
+            }
         }
     }
 }
