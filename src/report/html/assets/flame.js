@@ -61,6 +61,8 @@ function startFlame() {
 
   function draw() {
     while (zoomed && !state.counts.total[zoomed]) zoomed = tree.parent[zoomed];
+    // At its old height it could hold a scroll bar in place.
+    canvas.style.height = "0";
     if (!layOut()) layOut();
     paint();
   }
