@@ -19,8 +19,10 @@ pub enum Then {
     Suspend,
     Redraw,
     /// Something that takes a while on a long recording, so that the screen says this first.
-    Work(&'static str, Box<dyn FnOnce(&mut App) -> Result<()>>),
+    Work(&'static str, Job),
 }
+
+type Job = Box<dyn FnOnce(&mut App) -> Result<()>>;
 
 fn work(doing: &'static str, job: impl FnOnce(&mut App) -> Result<()> + 'static) -> Then {
     Then::Work(doing, Box::new(job))
@@ -217,6 +219,8 @@ impl App {
                 self.trail.push((text, Place::default()));
             }
             self.rebuild();
+        } else if opens == Opens::Label {
+            self.message = Some("no frame is named after this row: look in Functions or Tree".into());
         }
         Then::Nothing
     }

@@ -8,7 +8,7 @@ use super::sheet::{Item, Opens, Sheet, key};
 use crate::profile::{Calls, Frame};
 use crate::report::table::{Figure, Row};
 
-/// A branch of the tree is open at first if it has this percentage of the samples.
+/// A branch of the tree is open at first if it has this percentage of the samples, and is no recursive call.
 const OPEN_FROM: f64 = 5.0;
 /// A search opens no more branches once the tree has this many rows.
 const MOST_ROWS: usize = 20_000;
@@ -97,6 +97,8 @@ impl Stacks<'_> {
             callees.sort_by_key(|&(callee, ..)| (calls.nodes[callee as usize].total, Reverse(callee)));
             callees
         };
+        // By frame: the nodes in and below its latest call that was not a recursive one.
+        let mut outermost_calls = vec![0..0; calls.frames.len()];
         // Each node waits with its caller's key, and with whether it is shown even if it leads to no match.
         let (mut waiting, mut items) = (callees(0, 0, !sheet.is_searched()), Vec::new());
         while let Some((id, parent, shown)) = waiting.pop() {
@@ -106,7 +108,12 @@ impl Stacks<'_> {
                 continue;
             }
             let key = key(parent, &frame.text);
-            let at_first = calls.percent(node.total) >= OPEN_FROM || leads_to_match[id as usize];
+            let outermost = &mut outermost_calls[node.frame as usize];
+            let recurs = outermost.contains(&id);
+            if !recurs {
+                *outermost = id..node.end;
+            }
+            let at_first = (calls.percent(node.total) >= OPEN_FROM && !recurs) || leads_to_match[id as usize];
             let open = opened.get(&key).copied().unwrap_or(at_first && items.len() < MOST_ROWS);
             let mut item = self.item(parent, frame, &[node.total, node.own]);
             item.row.depth = node.depth as usize - 1;

@@ -77,7 +77,8 @@ pub fn operations(models: &[Model], sheet: &mut Sheet) {
 /// The ranks' tables.
 pub fn mpi(overview: Option<&Overview>, sheet: &mut Sheet) {
     let Some(overview) = overview else { return sheet.text("", "No MPI rank is among these samples.") };
-    overview.sentences.iter().for_each(|sentence| sheet.text("", sentence));
+    // The header has the first.
+    overview.sentences.iter().skip(1).for_each(|sentence| sheet.text("", sentence));
     for (_, table) in &overview.tables {
         sheet.gap();
         sheet.table(table.clone(), Opens::Label);

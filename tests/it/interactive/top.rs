@@ -43,7 +43,9 @@ fn recursion_counts_once_and_collapses() {
     let place = Place::with_folded(RECURSIVE);
     let top = need!(Terminal::running(&place, "spy top in.folded"));
     top.see("60.00 60.00 leaf\n30.00 90.00 f\n10.00 100.00 main\n0.00 50.00 g\n");
-    top.press("2 c");
+    top.press("2");
+    top.see("100.00 10.00 ▾ main\n90.00 0.00 ▾ f\n50.00 0.00 ▾ g\n50.00 0.00 ▸ f\n40.00 0.00 ▸ f\n\n");
+    top.press("c");
     top.see("100.00 10.00 ▾ main\n90.00 30.00 ▾ f\n60.00 60.00 · leaf\n\n");
 }
 

@@ -155,9 +155,9 @@ function startGraph() {
     const counts = countsThroughChosen();
     const boxes = pickBoxes(counts);
     const about = state.frame == null
-      ? "The functions that matter most. Click one, here or in the table, for its own callers and callees."
+      ? "Click a function, here or in the table, for its own callers and callees."
       : `Only the stacks that have ${cut(frames[state.frame].name, 80)}.`;
-    put(find("#graph .head p"), `${about} A dashed call passes through functions that are left out.`);
+    put(find("#graph .head p"), `${about} Dashed calls skip some functions.`);
     if (boxes.length === 0) {
       return put(body, nothing(counts.ticks ? "No function has enough of the time." : "There are no samples here."));
     }

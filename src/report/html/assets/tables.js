@@ -84,7 +84,7 @@ function startMpi() {
   const { sentences, tables, notes } = data.mpi;
   put(find("#mpi .body"),
     sentences.map((sentence) => element("p", {}, sentence)),
-    tables.map(([title, table]) => [element("h3", {}, title), drawTable(table)]),
+    element("div", { class: "pairs" }, tables.map(([title, table]) => element("div", {}, element("h3", {}, title), drawTable(table)))),
     element("div", { class: "facts" }, notes.map((note) => element("div", {}, note))));
   watch(["range"], () => put(find("#mpi .head p"), state.range && "These tables are for the whole recording."));
 }

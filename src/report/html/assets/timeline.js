@@ -71,19 +71,22 @@ function modelLanes() {
   ].filter((lane) => lane.series.some(({ values }) => values.some((value) => value != null)));
 }
 
-/** Without a model: the functions with the most time of their own. */
+/** Without a model: the functions with the most time of their own. An MPI call stands for all that it calls. */
 function functionLanes() {
-  const { frameOwn } = count(tree.own);
+  const [owner, frameOwn] = [tree.frame.slice(), new Float64Array(frames.length)];
+  const isMpiCall = (frame) => frames[frame].origin === "label" && frames[frame].name.startsWith("[mpi]");
+  eachOutermost(isMpiCall, (node) => owner.fill(tree.frame[node], node, tree.end[node]));
+  tree.own.forEach((ticks, node) => (frameOwn[owner[node]] += ticks));
   const hottest = indices(frames.length).filter((frame) => frameOwn[frame] > 0);
   hottest.sort((one, other) => frameOwn[other] - frameOwn[one]).splice(SERIES);
   const shares = data.axis.slices.map((_, slice) => {
     const ticks = new Array(SERIES + 1).fill(0);
-    eachStack(slice, (node, _line, some) => (ticks[hottest.indexOf(tree.frame[node]) + 1] += some));
+    eachStack(slice, (node, _line, some) => (ticks[hottest.indexOf(owner[node]) + 1] += some));
     return ticks.slice(1).map((some) => (sum(ticks) ? some / sum(ticks) : null));
   });
   const series = hottest.map((frame, index) => {
     const values = data.axis.slice_of.map((slice) => shares[slice][index]);
-    return { name: frames[frame].name, colour: seriesColour(index), values };
+    return { name: frames[frame].text, colour: seriesColour(index), values };
   });
   return [{ title: "Self time", height: 110, ...SHARES, stacked: true, empty: "no samples", series }];
 }
