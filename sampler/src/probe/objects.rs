@@ -101,12 +101,15 @@ pub enum Number {
     Float(f64),
 }
 
+/// The names and offsets of the `__slots__` that one class adds.
+type Slots = Arc<[(Arc<str>, u64)]>;
+
 /// What was read about classes and the names of their attributes, which outlast instances.
 #[derive(Default)]
 pub struct Classes {
     classes: FxHashMap<u64, Arc<Class>>,
     full_names: FxHashMap<u64, Arc<str>>,
-    slots: FxHashMap<u64, Arc<[(Arc<str>, u64)]>>,
+    slots: FxHashMap<u64, Slots>,
     attribute_names: FxHashMap<u64, Arc<str>>,
 }
 
@@ -359,8 +362,7 @@ impl Objects<'_> {
         }
     }
 
-    /// The names and offsets of the `__slots__` that `class` itself adds.
-    fn read_slots(&self, class: u64) -> Option<Arc<[(Arc<str>, u64)]>> {
+    fn read_slots(&self, class: u64) -> Option<Slots> {
         const OBJECT_MEMBER: u64 = 16;
         let is_heap_type = self.field(class, self.offsets.type_flags)? & HEAP_TYPE != 0;
         let count = if is_heap_type { self.field(class, self.offsets.body)?.min(MOST_SLOTS) } else { 0 };

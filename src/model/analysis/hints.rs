@@ -1,6 +1,6 @@
 //! Patterns worth a modeller's attention. Each is given only when the samples leave little doubt of it.
 
-use super::operations::{Row, Table};
+use super::operations::{Row, RowOrPart, Table};
 use super::places::{Name, Sort};
 use super::summary::{cost_where, longest_pause};
 use super::tally::{Cost, Group, Visits};
@@ -14,6 +14,8 @@ const WORTHWHILE: f64 = 0.1;
 const GROWTH_SLOPE: f64 = 0.5;
 /// How many times the population must have varied for that slope to be fitted.
 const POPULATION_RANGE: f64 = 1.5;
+/// A scan is a short loop, so one line has at least this much of its time.
+const SCAN_LINE: f64 = 0.25;
 const SMALL_CLASS: f64 = 0.2;
 const MOST_OF_A_LOOP: f64 = 0.5;
 const HAND_WRITTEN_SHARE: f64 = 0.3;
@@ -94,12 +96,15 @@ fn growth(table: &Table, index: usize, row: &Row) -> Option<String> {
     const LEAST_POINTS: usize = 5;
     const LEAST_TICKS_A_POINT: u64 = 10;
     let (group, mut periods) = (row.group?, history(table)?);
+    // Caches are still filling at first, which looks like a scan if the population is falling.
+    periods.drain(..periods.len() / 10);
     periods.retain(|period| period.size(group) > Some(0.0));
     periods.sort_by(|one, other| one.size(group).partial_cmp(&other.size(group)).unwrap_or(std::cmp::Ordering::Equal));
     let point = |period: &Period| {
         let cost = *table.costs_in(period.chains.iter()).get(&(index, None))?;
         // The collector's time grows with the heap, whoever sets it off.
-        let (agents, step_s) = (period.size(group)?, period.per_step(cost.wall_s - cost.gc_s)?);
+        let (agents, step_s) =
+            (period.size(group)?, period.per_step(cost.unhindered_s() * (1.0 - cost.gc_s / cost.wall_s))?);
         (cost.looks >= LEAST_TICKS_A_POINT && step_s > 0.0).then(|| (agents.ln(), (step_s / agents).ln()))
     };
     let points: Vec<_> = regroup(&periods, POINTS, |period| period.in_steps.wall_s).iter().filter_map(point).collect();
@@ -108,6 +113,7 @@ fn growth(table: &Table, index: usize, row: &Row) -> Option<String> {
     let is_sure = points.len() >= LEAST_POINTS && slope > GROWTH_SLOPE && slope - 3.0 * error > GROWTH_SLOPE / 2.0;
     (is_sure && most >= POPULATION_RANGE * fewest).then_some(())?;
     let (class, _) = costliest_part(row)?;
+    row.hottest_line(Some(class)).filter(|(_, share)| *share >= SCAN_LINE)?;
     Some(format!(
         "{} takes {} of the time, and its cost an agent grows with the population (about N^{slope:.1} from {fewest:.0} \
          to {most:.0} agents): each {} probably scans the others{}. Run {LINT} and look for MDL101 / MDL102",
@@ -189,7 +195,7 @@ fn slowdown(table: &Table) -> Option<String> {
     const LEAST_TICKS_A_STAGE: u64 = 20;
     let stages = regroup(&history(table)?, STAGES, |period| period.steps as f64);
     let is_measured = stages.len() == STAGES && stages.iter().all(|it| it.in_steps.looks >= LEAST_TICKS_A_STAGE);
-    let times: Vec<f64> = stages.iter().filter_map(|stage| stage.per_step(stage.in_steps.wall_s)).collect();
+    let times: Vec<f64> = stages.iter().filter_map(|stage| stage.per_step(stage.in_steps.unhindered_s())).collect();
     // A step that was slow for a while, or a machine that got busy at one moment, is no trend.
     let rises = times.windows(2).filter(|pair| pair[1] > 1.05 * pair[0]).count();
     let never_falls = times.windows(2).all(|pair| pair[1] > 0.85 * pair[0]);
@@ -197,20 +203,21 @@ fn slowdown(table: &Table) -> Option<String> {
 
     let (first, last) = (stages.first()?, stages.last()?);
     let (before, after) = (table.costs_in(first.chains.iter()), table.costs_in(last.chains.iter()));
-    let rise = |key: &(usize, Option<Name>)| {
+    let rise = |key: &RowOrPart| {
         let step_s =
             |stage: &Period, cost: Option<&Cost>| stage.per_step(cost.map_or(0.0, |cost| cost.wall_s)).unwrap_or(0.0);
         (step_s(first, before.get(key)), step_s(last, after.get(key)))
     };
-    let most_risen = |wanted: &dyn Fn(&(usize, Option<Name>)) -> bool| {
+    let most_risen = |wanted: &dyn Fn(&RowOrPart) -> bool| {
         let rises = after.keys().filter(|key| wanted(key)).map(|key| (*key, rise(key)));
         rises.max_by(|(_, one), (_, other)| (one.1 - one.0).total_cmp(&(other.1 - other.0)))
     };
     let ((index, _), (from, to)) = most_risen(&|key| key.1.is_none())?;
-    let (early, late) = (times[0], times[STAGES - 1]);
+    let (early, late) = (first.per_step(first.in_steps.wall_s)?, last.per_step(last.in_steps.wall_s)?);
     let agents = first.size(Group::All).zip(last.size(Group::All)).filter(|(from, to)| *to >= 1.2 * from);
     let has_cause = agents.is_some() || to / late > from / early + 0.1;
-    (late >= early * if has_cause { SLOWDOWN } else { UNEXPLAINED_SLOWDOWN }).then_some(())?;
+    let least = if has_cause { SLOWDOWN } else { UNEXPLAINED_SLOWDOWN };
+    (late >= least * early && times[STAGES - 1] >= least * times[0]).then_some(())?;
 
     let row = &table.rows[index];
     let part = most_risen(&|key| key.0 == index && key.1.is_some_and(|part| part != 0));

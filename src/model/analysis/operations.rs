@@ -14,6 +14,9 @@ const MOST_CLASSES: usize = 12;
 /// A set that is made anew all the time may be one of many in a step. One this small most likely is.
 const SMALL_SET: f64 = 10.0;
 
+/// The index of a row and, unless the whole of it is meant, one of its parts.
+pub type RowOrPart = (usize, Option<Name>);
+
 /// One operation, which may be called from several sites.
 #[derive(Default)]
 pub struct Row {
@@ -205,10 +208,7 @@ impl<'a> Table<'a> {
     }
 
     /// The cost of each row, and of each of its parts, in some chains.
-    pub fn costs_in<'c>(
-        &self,
-        chains: impl Iterator<Item = (&'c u32, &'c Cost)>,
-    ) -> BTreeMap<(usize, Option<Name>), Cost> {
+    pub fn costs_in<'c>(&self, chains: impl Iterator<Item = (&'c u32, &'c Cost)>) -> BTreeMap<RowOrPart, Cost> {
         let mut costs: BTreeMap<_, Cost> = BTreeMap::new();
         for (chain, cost) in chains {
             for (row, link) in self.rows_in(*chain) {

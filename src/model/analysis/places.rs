@@ -377,6 +377,7 @@ fn next_category(
         (None | Some(Category::User), Origin::Framework) => own.unwrap_or(Category::Framework),
         (None | Some(Category::User), _) if !is_system(path) => own.unwrap_or(Category::Library),
         (Some(Category::Framework), _) => own.unwrap_or(Category::Framework),
+        (Some(Category::Collection), _) if own == Some(Category::Space) => Category::Space,
         _ => return before,
     })
 }

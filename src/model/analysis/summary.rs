@@ -169,7 +169,8 @@ fn timeline(table: &Table) -> Vec<Moment> {
             .filter_map(|&class| Some((table.places.names[class].clone(), period.size(Group::Class(class))?)))
             .collect(),
         operations: (table.costs_in(period.sampled.iter()).into_iter())
-            .filter_map(|((row, part), cost)| part.is_none().then(|| (table.rows[row].label(), cost.wall_s)))
+            .filter(|((_, part), _)| part.is_none())
+            .map(|((row, _), cost)| (table.rows[row].label(), cost.wall_s))
             .collect(),
         resident_bytes: (period.resident_kib > 0).then(|| period.resident_kib.saturating_mul(1024)),
     };

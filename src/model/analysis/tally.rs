@@ -24,6 +24,13 @@ pub struct Cost {
     pub looks: u64,
 }
 
+impl Cost {
+    /// The time without the waits for a core that are known of, which are the machine's doing and not the model's.
+    pub fn unhindered_s(self) -> f64 {
+        self.wall_s * self.looks as f64 / self.ticks.max(1) as f64
+    }
+}
+
 impl AddAssign for Cost {
     fn add_assign(&mut self, other: Self) {
         self.wall_s += other.wall_s;

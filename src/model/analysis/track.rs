@@ -144,8 +144,12 @@ impl Track {
             });
         }
         // Just after a step has been counted, the frame that ran it already shows the number of the next.
-        if let Some(step) = sample.step.filter(|_| place.phase != Phase::Between) {
-            self.move_to(step, tick, tallies);
+        match (sample.step, place.phase, self.counted_to) {
+            (Some(step), Phase::Between, Some(counted)) if self.row_state != RowState::Unnumbered => {
+                self.count(counted, step.saturating_sub(1), tallies);
+            }
+            (None, ..) | (_, Phase::Between, _) => {}
+            (Some(step), ..) => self.move_to(step, tick, tallies),
         }
         if let Some(state) = &sample.state {
             self.read_state(state, tick, source, places, tallies);
