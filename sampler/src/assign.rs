@@ -103,7 +103,7 @@ impl Assigner {
             match self.engines.start(engine, &self.need(thread, layout)) {
                 Ok(ticking) => {
                     // It has been running for some part of the time since the last look.
-                    thread.owed_ticks = f64::from(ticks.saturating_sub(1)) / 2.0;
+                    thread.owed_ticks = thread.owed_ticks.max(f64::from(ticks.saturating_sub(1)) / 2.0);
                     thread.ticking = Some(ticking);
                     outbox.using(engine);
                     return false;
@@ -115,13 +115,14 @@ impl Assigner {
         if by_ptrace {
             outbox.using(Engine::Ptrace);
         } else {
-            outbox.lose(Loss::NoEngine, ticks.into());
+            outbox.lose(Some(&thread.info), Loss::NoEngine, ticks.into());
         }
         by_ptrace
     }
 
     fn failed(&mut self, engine: Engine, error: &io::Error, thread: &mut Thread, time: u64, outbox: &mut Outbox) {
-        if crate::tree::files::stat(thread.info.process.pid, thread.info.tid).is_none_or(|stat| stat.vsize == 0) {
+        let stat = || crate::tree::files::stat(thread.info.process.pid, thread.info.tid);
+        if error.raw_os_error() == Some(libc::ESRCH) || stat().is_none_or(|stat| stat.vsize == 0) {
             // It is exiting.
             return;
         }
@@ -163,7 +164,8 @@ impl Assigner {
 /// Moves the snapshots from a thread's own ring, if it has one, to what waits for decoding.
 pub fn drain(thread: &mut Thread, outbox: &mut Outbox) {
     if let Some(mut ticking) = thread.ticking.take() {
-        outbox.lose(Loss::RingFull, ticking.drain(|snapshot| thread.take_ticked(snapshot)));
+        let lost = ticking.drain(|snapshot| thread.take_ticked(snapshot));
+        outbox.lose(Some(&thread.info), Loss::RingFull, lost);
         thread.ticking = Some(ticking);
     }
 }

@@ -7,6 +7,11 @@ pub fn now() -> u64 {
     read(ClockId::CLOCK_MONOTONIC).unwrap_or(0)
 }
 
+/// Nanoseconds that this thread has spent on a core. Work that may be put off rests for a multiple of what it took.
+pub fn own_cpu() -> u64 {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap_or(0)
+}
+
 /// Nanoseconds of any clock.
 pub fn read(clock: ClockId) -> Option<u64> {
     clock_gettime(clock).ok().map(|time| std::time::Duration::from(time).as_nanos() as u64)
@@ -29,6 +34,11 @@ impl Schedule {
     /// When to look next, if that look is to stand for `ticks` slots.
     pub fn draw(&self, ticks: u32) -> u64 {
         self.start + ((self.next_slot as f64 + fastrand::f64() * f64::from(ticks)) * self.period_ns) as u64
+    }
+
+    /// How many slots are left before `end`.
+    pub fn left_before(&self, end: u64) -> u32 {
+        ((end - self.start) as f64 / self.period_ns - self.next_slot as f64) as u32
     }
 
     /// Uses up those slots at `time`, and skips and counts those that are long past.

@@ -36,9 +36,7 @@ impl Round<'_> {
     pub fn process(&mut self, process: &mut Process, fate: Fate) {
         let mut has_jit = false;
         for thread in process.threads.values_mut().filter(|thread| !thread.taken.is_empty()) {
-            let mut taken = std::mem::take(&mut thread.taken);
-            taken.sort_by_key(Taken::time);
-            for entry in taken {
+            for entry in thread.take_all() {
                 let (time, ticks) = (entry.time(), entry.ticks());
                 let mut decode = |snapshot, asleep| match fate {
                     // It cannot be told which program a snapshot is of.
@@ -63,7 +61,7 @@ impl Round<'_> {
                     }
                     Err(loss) => {
                         process.wants_thread_states |= loss == Loss::UnknownThread;
-                        self.outbox.lose(loss, ticks.into());
+                        self.outbox.lose(Some(&thread.info), loss, ticks.into());
                     }
                 }
             }
@@ -152,8 +150,10 @@ fn learn_depth(thread: &mut Thread, snapshot: &Snapshot, native: &[unwind::Frame
     let reached = native.last().map_or(sp, |frame| frame.top);
     let known = thread.plan.stack_end.filter(|end| *end > reached);
     let (stack_end, depth) = match end {
-        End::Root => (Some(reached.saturating_add(16)), reached.saturating_sub(sp)),
+        End::Root => (Some(reached.saturating_add(16)), reached.abs_diff(sp)),
         End::Lost => (known.or(Some(reached.saturating_add(BEYOND_A_GAP))), reached.saturating_sub(sp)),
+        // A signal handler's own stack has led to the thread's, and only `ptrace` follows that.
+        End::OutOfMemory if reached.wrapping_sub(sp) > snapshot.extent(sp) + (64 << 10) => (None, 1 << 40),
         End::OutOfMemory => (None, snapshot.extent(sp) + 4096),
     };
     thread.plan.stack_end = stack_end;

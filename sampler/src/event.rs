@@ -156,6 +156,8 @@ pub struct Sample {
 pub enum Loss {
     /// We were not running when the tick was due.
     Late,
+    /// A new thread, or one that had slept for long, ran before it was noticed.
+    Unnoticed,
     /// The kernel had no room for the sample.
     RingFull,
     /// Samples came faster than they could be named and written.
@@ -181,6 +183,7 @@ impl Loss {
     pub fn cause(self) -> &'static str {
         match self {
             Self::Late => "profiler late",
+            Self::Unnoticed => "thread noticed late",
             Self::RingFull => "ring full",
             Self::Backlog => "recorder behind",
             Self::Torn => "frame half linked",
@@ -199,8 +202,8 @@ impl Loss {
 pub enum Event {
     /// A sample. Each thread's come in time order.
     Sample(Sample),
-    /// Ticks without one.
-    Lost(Loss, u64),
+    /// Ticks without one, and the named process in whose tree they were, if that is known.
+    Lost(Loss, u64, Option<i32>),
     /// A process's resident memory, in KiB.
     Resident(Arc<ProcessInfo>, u64),
     /// A process has exited or replaced its program. No more of its samples follow.
@@ -220,6 +223,8 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// How long sampling has lasted, in nanoseconds.
     pub elapsed_ns: u64,
+    /// How many threads were being followed then.
+    pub threads: usize,
     pub(crate) frames: usize,
     pub(crate) frames_in_flight: Arc<AtomicUsize>,
 }

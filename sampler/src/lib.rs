@@ -13,6 +13,8 @@ mod decode;
 pub mod discover;
 mod engine;
 mod event;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod hostile;
 mod join;
 pub mod memory;
 pub mod mpi;

@@ -17,9 +17,11 @@ const MOST_MESSAGES: usize = 100;
 pub struct Outbox {
     /// When sampling began. Earlier samples only warm the caches.
     pub start: u64,
+    /// How many threads are being followed.
+    pub threads: usize,
     sender: Sender<Batch>,
     events: Vec<Event>,
-    losses: BTreeMap<Loss, u64>,
+    losses: BTreeMap<(Loss, Option<i32>), u64>,
     frames: usize,
     frames_in_flight: Arc<AtomicUsize>,
     said: HashSet<String>,
@@ -31,7 +33,10 @@ impl Outbox {
     pub fn new() -> (Self, Receiver<Batch>) {
         let (sender, receiver) = bounded(256);
         let (events, losses, frames_in_flight, said, engines) = Default::default();
-        (Self { start: u64::MAX, sender, events, losses, frames: 0, frames_in_flight, said, engines }, receiver)
+        (
+            Self { start: u64::MAX, threads: 0, sender, events, losses, frames: 0, frames_in_flight, said, engines },
+            receiver,
+        )
     }
 
     /// Adds an event.
@@ -43,16 +48,16 @@ impl Outbox {
     pub fn sample(&mut self, thread: &Arc<ThreadInfo>, time: u64, ticks: u32, activity: Activity, stack: &Arc<Stack>) {
         let Some(time_ns) = time.checked_sub(self.start).filter(|_| ticks > 0) else { return };
         if self.frames + self.frames_in_flight.load(Ordering::Relaxed) > MOST_FRAMES_IN_FLIGHT {
-            return self.lose(Loss::Backlog, ticks.into());
+            return self.lose(Some(thread), Loss::Backlog, ticks.into());
         }
         self.frames += stack.frames.len() + 1;
         self.push(Event::Sample(Sample { thread: thread.clone(), time_ns, ticks, activity, stack: stack.clone() }));
     }
 
-    /// Counts ticks that gave no sample.
-    pub fn lose(&mut self, cause: Loss, ticks: u64) {
+    /// Counts ticks that gave no sample, of a thread if it is known which.
+    pub fn lose(&mut self, thread: Option<&Arc<ThreadInfo>>, cause: Loss, ticks: u64) {
         if ticks > 0 && self.start != u64::MAX {
-            *self.losses.entry(cause).or_default() += ticks;
+            *self.losses.entry((cause, thread.map(|thread| thread.process.root))).or_default() += ticks;
         }
     }
 
@@ -72,13 +77,15 @@ impl Outbox {
     }
 
     fn batch(&mut self, time: u64) -> Batch {
-        let losses = std::mem::take(&mut self.losses).into_iter().map(|(cause, ticks)| Event::Lost(cause, ticks));
+        let losses =
+            std::mem::take(&mut self.losses).into_iter().map(|((cause, root), ticks)| Event::Lost(cause, ticks, root));
         self.events.extend(losses);
         let (events, frames) = (std::mem::take(&mut self.events), std::mem::take(&mut self.frames));
         self.frames_in_flight.fetch_add(frames, Ordering::Relaxed);
         Batch {
             events,
             elapsed_ns: time.saturating_sub(self.start),
+            threads: self.threads,
             frames,
             frames_in_flight: self.frames_in_flight.clone(),
         }

@@ -84,7 +84,7 @@ struct Part<'a> {
 impl Part<'_> {
     fn read(&self) -> Result<Profile> {
         let profile = Profile::read(self.inputs, self.view.clone())?;
-        profile.notices().iter().for_each(|notice| say(&format!("note: {notice}")));
+        profile.notices().iter().for_each(|notice| crate::report::outputs::note(notice));
         if profile.ticks() == 0 {
             bail!("{}: {}", self.name, why_empty(&profile, self.inputs));
         }
@@ -145,7 +145,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         && let Some(one) = before.read_steps()?
         && let Some(other) = after.read_steps()?
     {
-        one.notices().iter().chain(other.notices()).for_each(|notice| say(&format!("note: {notice}")));
+        one.notices().iter().chain(other.notices()).for_each(|notice| crate::report::outputs::note(notice));
         (Basis::SecondsPerStep, [one, other])
     } else {
         (Basis::Share, [before.read()?, after.read()?])

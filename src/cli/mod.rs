@@ -2,6 +2,7 @@
 
 mod daemon;
 mod diff;
+mod dump;
 mod mpi;
 mod ps;
 mod record;
@@ -28,6 +29,8 @@ enum Command {
     Record(record::Args),
     /// Watch a process live, or browse a recording
     Top(top::Args),
+    /// Print every thread's stack once, with the model's state
+    Dump(dump::Args),
     /// Render recordings as tables, flame graphs and other formats
     Report(report::Args),
     /// Show what changed between two recordings
@@ -44,6 +47,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Record(args) => record::run(args),
         Command::Top(args) => top::run(args),
+        Command::Dump(args) => dump::run(args),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Ps(args) => ps::run(args),

@@ -13,7 +13,7 @@ use crate::profile::names::{base_name, inert, program};
 use crate::record::mpi::Counting;
 use crate::record::signals::Signals;
 use crate::record::{Live, Options, Progress, launch};
-use crate::report::outputs::say;
+use crate::report::outputs::{note, say};
 
 /// Arguments.
 #[derive(clap::Args)]
@@ -102,6 +102,7 @@ fn record(
 
     let written = live.write_to(&mut writer, |live| {
         live.messages.drain(..).for_each(|message| bar.suspend(|| say(&inert(&message))));
+        live.recorder.tables.batch.notices.iter().for_each(|notice| bar.suspend(|| note(notice)));
         bar.set_message(describe(&live.progress));
     });
     bar.finish_and_clear();

@@ -50,6 +50,13 @@ pub struct SamplingArgs {
     /// Ticks a second [default: 199]
     #[arg(short, long, value_name = "HZ", value_parser = rate)]
     pub rate: Option<f64>,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+/// How to take stacks, and of what.
+#[derive(Clone, Default, clap::Args)]
+pub struct EngineArgs {
     /// How to take stacks
     #[arg(long, value_enum, default_value_t)]
     engine: EngineName,
@@ -70,6 +77,16 @@ pub struct SamplingArgs {
 impl SamplingArgs {
     /// The options for a recorder with these rule texts. An engine that was named and cannot run is an error.
     pub fn options(&self, rules: &[String]) -> Result<Options> {
+        let mut options = self.engine.options(rules)?;
+        options.sampling.rate_hz = self.rate.unwrap_or(options.sampling.rate_hz);
+        options.sampling.duration = self.duration;
+        Ok(options)
+    }
+}
+
+impl EngineArgs {
+    /// As [`SamplingArgs::options`], at the default rate and with no end.
+    pub fn options(&self, rules: &[String]) -> Result<Options> {
         let engine = match self.engine {
             EngineName::Auto => None,
             EngineName::Bpf => Some(Engine::Bpf),
@@ -80,14 +97,11 @@ impl SamplingArgs {
         for folder in &self.debug_dir {
             ensure!(folder.is_dir(), "--debug-dir {} is not a folder", folder.display());
         }
-        let defaults = Config::default();
         let sampling = Config {
-            rate_hz: self.rate.unwrap_or(defaults.rate_hz),
             engine,
             follow_children: !self.no_subprocesses,
-            duration: self.duration,
             probes: Some(Arc::new(Rules::new(rules)?)),
-            ..defaults
+            ..Config::default()
         };
         Ok(Options { sampling, symbols: symbolizer::Options::from_env(self.debug_dir.clone()), rules: rules.to_vec() })
     }

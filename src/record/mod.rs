@@ -42,6 +42,8 @@ pub struct Progress {
     pub samples: u64,
     /// Ticks that gave no sample.
     pub lost: u64,
+    /// How many threads are being followed.
+    pub threads: usize,
     /// The rate that was asked for.
     pub rate_hz: f64,
 }
@@ -140,13 +142,13 @@ impl Live {
     }
 
     fn add(&mut self, batch: &sampler::Batch) {
-        self.progress.elapsed_ns = batch.elapsed_ns;
+        (self.progress.elapsed_ns, self.progress.threads) = (batch.elapsed_ns, batch.threads);
         for event in &batch.events {
             match event {
                 Event::Sample(sample) if sample.activity != Activity::Asleep => {
                     self.progress.samples += u64::from(sample.ticks);
                 }
-                Event::Lost(_, ticks) => self.progress.lost += ticks,
+                Event::Lost(_, ticks, _) => self.progress.lost += ticks,
                 Event::Fallback(message) => self.messages.push(message.clone()),
                 _ => {}
             }

@@ -36,10 +36,7 @@ impl Names {
         let (_, symbols) = self.binaries.entry(binary.id).or_insert_with(open);
         let mut frames = if briefly { Vec::new() } else { symbols.resolve(address) };
         if frames.is_empty() {
-            let name = [Some(address), function]
-                .into_iter()
-                .flatten()
-                .find_map(|address| Some(symbols.resolve(address).into_iter().next()?.name));
+            let name = [Some(address), function].into_iter().flatten().find_map(|address| symbols.name(address));
             // Without a start, any address would make a frame of its own.
             let name = name.or(function.map(|start| format!("{start:#x}"))).unwrap_or_else(|| "[unknown]".into());
             frames.push(Frame { name, file: None, line: None });

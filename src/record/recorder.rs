@@ -68,7 +68,7 @@ impl Recorder {
     pub fn add(&mut self, event: &Event, elapsed_ns: u64, names: &mut Names) {
         match event {
             Event::Sample(sample) => self.sample(sample, names),
-            Event::Lost(loss, ticks) => {
+            Event::Lost(loss, ticks, _) => {
                 let losses = &mut self.tables.batch.losses;
                 match losses.iter_mut().find(|counted| counted.cause == loss.cause()) {
                     Some(counted) => counted.ticks += ticks,
@@ -139,7 +139,7 @@ impl Recorder {
                 let key = (binary.id, *address, *interpreter);
                 let frames = self.native.get(&key).unwrap_or_else(|| {
                     // The interpreter's lines and inlined calls would multiply the stacks, and are not shown.
-                    let named = names.native(binary, *address, *function, *interpreter);
+                    let named = names.native(binary, *address, *function, binary.is_interpreter());
                     let kind = if *interpreter { FunctionKind::Interpreter } else { FunctionKind::Native };
                     let path = binary.path.to_string_lossy();
                     let frames = named.iter().map(|frame| self.native_frame(kind, frame, &path)).collect();

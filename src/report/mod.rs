@@ -5,6 +5,7 @@ mod csv;
 pub mod destination;
 pub mod diff;
 mod dot;
+pub mod dump;
 mod firefox;
 pub mod flamegraph;
 mod folded;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Report;
 use super::destination::{Destination, folder_of};
 use super::formats::{Format, Render};
+use crate::profile::names::inert;
 use crate::profile::{Input, Timelines, View};
 use crate::recording::{self, Writer};
 
@@ -106,6 +107,16 @@ pub fn write_all(outputs: &[Output], report: &Report) -> Result<Vec<PathBuf>> {
 /// Prints a message on standard error, which may be closed: a terminal that hung up must not cost the outputs.
 pub fn say(message: &str) {
     let _ = writeln!(io::stderr(), "{message}");
+}
+
+/// Prints a notice, unless it has been printed already: a recorder says at once what its report would say again.
+pub fn note(notice: &str) {
+    static SAID: std::sync::Mutex<Vec<String>> = std::sync::Mutex::new(Vec::new());
+    let (notice, mut said) = (inert(notice), SAID.lock().unwrap_or_else(|poisoned| poisoned.into_inner()));
+    if !said.iter().any(|earlier| *earlier == notice) {
+        say(&format!("note: {notice}"));
+        said.push(notice.into_owned());
+    }
 }
 
 /// Recordings one after another are a recording.

@@ -186,6 +186,19 @@ impl Engines {
         }
     }
 
+    /// How many ticks of these threads there is room for between two drains.
+    pub fn room<'a>(&self, threads: impl Iterator<Item = &'a Ticking>) -> u32 {
+        let (mut room, mut sharing) = (u64::MAX, 0);
+        for ticking in threads {
+            match &ticking.output {
+                Output::Perf(ring) => room = room.min(ring.size() as u64 / ring.stack_bytes),
+                Output::Bpf { .. } => sharing += 1,
+            }
+        }
+        let shared = self.bpf.as_ref().filter(|_| sharing > 0).map(|bpf| bpf.room() / sharing);
+        room.min(shared.unwrap_or(u64::MAX)).min(u32::MAX.into()) as u32
+    }
+
     /// Stops ticking a thread.
     pub fn stop(&mut self, ticking: Ticking) {
         if let (Output::Bpf { key, .. }, Some(bpf)) = (&ticking.output, &mut self.bpf) {

@@ -11,11 +11,10 @@ use nix::sys::ptrace;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeSpec;
 use nix::unistd::Pid;
-use procfs::FromRead;
-use procfs::process::Status;
 use rustc_hash::FxHashMap;
 
 use crate::arch::{self, Registers};
+use crate::tree::files;
 
 /// A thread that has been told to stop. It runs no more of its own code until it has.
 #[derive(Clone, Copy)]
@@ -81,11 +80,19 @@ impl Tracer {
         self.held.as_ref().is_some_and(|held| !lock(held).is_empty())
     }
 
-    /// Stops expecting a thread that is gone. A dead main thread is not reported while the others live.
-    pub fn forget(&mut self, tid: i32) {
-        if let Some(held) = &self.held {
-            lock(held).remove(&tid);
-        }
+    /// Whether thread `tid` has been told to stop, and has not been served.
+    pub fn holds(&self, tid: i32) -> bool {
+        self.held.as_ref().is_some_and(|held| lock(held).contains_key(&tid))
+    }
+
+    /// Stops expecting the threads of which the kernel will say nothing: one whose id changed hands in an exec, and
+    /// a main thread that died before the others. Any other dead one stays, since it has to be collected.
+    pub fn forget_the_gone(&mut self) {
+        let is_expected = |tid: i32, pid: i32| match wait(libc::P_PID, tid, libc::WNOWAIT | libc::__WNOTHREAD) {
+            Ok(None) if tid == pid => files::stat(pid, tid).is_some_and(|stat| stat.state != 'Z'),
+            other => other.is_ok(),
+        };
+        self.held.iter().for_each(|held| lock(held).retain(|tid, held| is_expected(*tid, held.pid)));
     }
 
     /// A thread that has stopped, if there is one now.
@@ -93,7 +100,7 @@ impl Tracer {
         let held = self.held.as_ref()?;
         loop {
             // Only looked at, not consumed: should we die, the kernel then still delivers the thread's signal.
-            let (tid, code, status) = wait(libc::P_ALL, 0, libc::WNOWAIT | libc::__WNOTHREAD)?;
+            let (tid, code, status) = wait(libc::P_ALL, 0, libc::WNOWAIT | libc::__WNOTHREAD).ok()??;
             let held = lock(held).remove(&tid);
             if code == libc::CLD_TRAPPED {
                 let registers = ptrace::getregs(Pid::from_raw(tid)).ok().map(|mut registers| {
@@ -107,11 +114,12 @@ impl Tracer {
                 return Some(Stop { tid, held, registers, signal: if is_event { 0 } else { status } });
             }
             // The status of a command that we launched is for whoever launched it to collect.
-            let status = Status::from_file(format!("/proc/{tid}/status"));
-            if status.is_ok_and(|status| status.tgid == tid && status.ppid as u32 == std::process::id()) {
+            if crate::access::status(tid)
+                .is_some_and(|status| status.tgid == tid && status.ppid as u32 == std::process::id())
+            {
                 return None;
             }
-            wait(libc::P_PID, tid, libc::__WNOTHREAD);
+            let _ = wait(libc::P_PID, tid, libc::__WNOTHREAD);
         }
     }
 
@@ -124,12 +132,12 @@ impl Tracer {
 }
 
 /// The id, code and status of a traced thread that has stopped or died. Through libc, for real-time signals.
-fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(i32, i32, i32)> {
+fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> nix::Result<Option<(i32, i32, i32)>> {
     // SAFETY: all zeroes is a valid `siginfo_t`, and `waitid` fills in the fields of a child's, or leaves the pid 0.
     unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        libc::waitid(kind, id as u32, &mut info, libc::WEXITED | libc::WNOHANG | libc::__WALL | flags);
-        (info.si_pid() != 0).then(|| (info.si_pid(), info.si_code, info.si_status()))
+        Errno::result(libc::waitid(kind, id as u32, &mut info, libc::WEXITED | libc::WNOHANG | libc::__WALL | flags))?;
+        Ok((info.si_pid() != 0).then(|| (info.si_pid(), info.si_code, info.si_status())))
     }
 }
 
@@ -137,8 +145,9 @@ fn wait(kind: libc::idtype_t, id: i32, flags: i32) -> Option<(i32, i32, i32)> {
 /// `PTRACE_SEIZE` needs. If the sampling thread is in that call, only another thread of ours can end the wait.
 fn release_the_dead(held: &Weak<HeldThreads>) {
     while let Some(held) = held.upgrade() {
-        let is_dead = |tid| wait(libc::P_PID, tid, libc::WNOWAIT).is_some_and(|(_, code, _)| code != libc::CLD_TRAPPED);
-        lock(&held).retain(|tid, held| *tid == held.pid || !is_dead(*tid) || wait(libc::P_PID, *tid, 0).is_none());
+        let is_dead =
+            |tid| matches!(wait(libc::P_PID, tid, libc::WNOWAIT), Ok(Some((_, code, _))) if code != libc::CLD_TRAPPED);
+        lock(&held).retain(|tid, held| *tid == held.pid || !is_dead(*tid) || wait(libc::P_PID, *tid, 0).is_err());
         drop(held);
         std::thread::sleep(Duration::from_millis(100));
     }

@@ -128,6 +128,14 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    /// The interpreter at `address`, in the binary with these `symbols`, `bias` and id.
+    pub fn new(layout: Arc<Layout>, address: u64, symbols: &RuntimeSymbols, bias: u64, binary: u64) -> Self {
+        let (eval_loop, cell_type) =
+            (symbols.eval_loop.clone(), symbols.cell_type.map_or(0, |at| at.wrapping_add(bias)));
+        let (codes, classes, links) = Default::default();
+        Self { layout, binary, eval_loop, address, cell_type, codes, classes, links }
+    }
+
     /// The interpreter among the mapped binaries, if any. The error describes one that cannot be read.
     pub fn find(space: &AddressSpace, memory: &dyn Memory) -> Result<Option<Self>, String> {
         let mut unknown = None;
@@ -140,16 +148,7 @@ impl Runtime {
             let version = version.map(|address| memory.u32(address));
             let layout = version.flatten().zip(address).and_then(|(version, at)| Layout::of(version, at, memory));
             if let Some((layout, address)) = layout.zip(address) {
-                return Ok(Some(Self {
-                    layout: Arc::new(layout),
-                    binary: binary.id,
-                    eval_loop: symbols.eval_loop.clone(),
-                    address,
-                    cell_type: place(symbols.cell_type).unwrap_or(0),
-                    codes: Codes::default(),
-                    classes: Classes::default(),
-                    links: Vec::new(),
-                }));
+                return Ok(Some(Self::new(Arc::new(layout), address, symbols, module.bias, binary.id)));
             }
             let path = binary.path.display();
             unknown = match version.map(|version| version.map(u32::to_be_bytes)) {
@@ -231,7 +230,12 @@ impl Runtime {
                     call = None;
                 }
             }
-            frames.push(Frame { call, anchor: link.anchor });
+            // An entry with no frames inside it anchors nothing. The one that ends every chain from 3.15 on is not
+            // even on the stack.
+            let is_empty = !link.is_call && frames.last().is_none_or(|inner: &Frame| inner.anchor.is_some());
+            if !is_empty {
+                frames.push(Frame { call, anchor: link.anchor });
+            }
         }
         const ACTIVE: u32 = 1 << 4;
         let gil = match layout.gil_holder {

@@ -113,6 +113,11 @@ impl Binary {
         self.headers.stubs.iter().any(|stubs| stubs.contains(&address))
     }
 
+    /// Whether it holds CPython.
+    pub fn is_interpreter(&self) -> bool {
+        self.python().is_some()
+    }
+
     /// Where CPython's state is, if this file holds the interpreter.
     pub(crate) fn python(&self) -> Option<&RuntimeSymbols> {
         self.headers.python.as_ref()

@@ -14,7 +14,7 @@ use procfs::FromBufRead;
 use procfs::process::{MMPermissions, MemoryMap, MemoryMaps};
 pub use registry::{Registry, open_regular};
 
-use crate::clock::now;
+use crate::clock::{now, own_cpu};
 use crate::memory::{Live, Memory};
 
 /// One executable mapping.
@@ -83,13 +83,14 @@ impl AddressSpace {
 
     /// Reads the mappings again.
     pub fn refresh(&mut self, live: Live, registry: &mut Registry) {
+        let started = own_cpu();
         self.read_at = now();
         let Ok(text) = std::fs::read(format!("/proc/{}/maps", live.tid)) else { return };
         let Ok(MemoryMaps { 0: maps, .. }) = MemoryMaps::from_buf_read(String::from_utf8_lossy(&text).as_bytes())
         else {
             return;
         };
-        let reading = now() - self.read_at;
+        let reading = own_cpu() - started;
         let mut changed = false;
         for map in maps.iter().filter(|map| map.perms.contains(MMPermissions::EXECUTE)) {
             let range = range_of(map);

@@ -71,7 +71,15 @@ pub fn rebuild(mappings: &[&MemoryMap], memory: &dyn Memory) -> Option<Vec<u8>> 
     sections.extend(code.map(|code| (".text", elf::SHT_PROGBITS, code.p_vaddr(Native), code.p_filesz(Native))));
 
     let placed = sections.into_iter().map(|(name, kind, at, size)| Some((name, kind, at, locate(at)?.0, size)));
-    append_sections(&mut image, &placed.collect::<Option<Vec<_>>>()?)?;
+    let placed = placed.collect::<Option<Vec<_>>>()?;
+    // Symbols name their sections by the old numbers.
+    let table = image.get_mut(placed[1].3 as usize..)?.get_mut(..symbols_size as usize)?;
+    for symbol in pod::slice_from_all_bytes_mut::<elf::Sym64<Native>>(table).ok()? {
+        if symbol.st_shndx.get(Native) != elf::SHN_UNDEF {
+            symbol.st_shndx.set(Native, elf::SymbolSection(placed.len() as u16));
+        }
+    }
+    append_sections(&mut image, &placed)?;
     Some(image)
 }
 

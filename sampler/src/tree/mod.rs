@@ -12,7 +12,7 @@ pub use process::{Fate, Process, Program};
 pub use thread::{Moment, Taken, Thread};
 
 use crate::access::{self, Error};
-use crate::clock::now;
+use crate::clock::own_cpu;
 use crate::event::Event;
 use crate::outbox::Outbox;
 use crate::space::Registry;
@@ -40,6 +40,7 @@ pub struct Tree {
     /// When a new thread or process was last found.
     pub grew_at: u64,
     follows_children: bool,
+    list_every_ns: u64,
     /// Ends with the pid that was given out last, so it changes whenever a thread or process starts.
     loadavg: Option<files::Polled>,
     last_pid: Option<u32>,
@@ -55,10 +56,21 @@ fn start_time(pid: i32) -> Option<u64> {
 
 impl Tree {
     /// A tree with no processes yet.
-    pub fn new(follows_children: bool) -> Self {
+    pub fn new(follows_children: bool, period_ns: f64) -> Self {
+        let list_every_ns = LIST_EVERY_NS.max(50 * period_ns as u64);
         let (members, registry) = Default::default();
         let loadavg = files::Polled::open("/proc/loadavg".into()).ok();
-        Self { members, registry, grew_at: 0, follows_children, loadavg, last_pid: None, listed_at: 0, rest_until: 0 }
+        Self {
+            members,
+            registry,
+            grew_at: 0,
+            follows_children,
+            list_every_ns,
+            loadavg,
+            last_pid: None,
+            listed_at: 0,
+            rest_until: 0,
+        }
     }
 
     /// Starts to follow a named process.
@@ -109,14 +121,14 @@ impl Tree {
         let mut buffer = [0; 256];
         let text = self.loadavg.as_ref().and_then(|file| file.read(&mut buffer).ok());
         let last_pid = text.and_then(|text| text.split_ascii_whitespace().next_back()?.parse().ok());
-        let is_due = time > self.listed_at + LIST_EVERY_NS;
+        let is_due = time > self.listed_at + self.list_every_ns;
         if (last_pid != self.last_pid || last_pid.is_none() || is_due) && time >= self.rest_until {
             // A pid is given out a moment before its process is listed, so one change is worth two looks.
             let is_second_look = self.last_pid.is_none() && last_pid.is_some();
             (self.last_pid, self.listed_at) = (last_pid.filter(|_| is_second_look || is_due), time);
-            let started = now();
+            let started = own_cpu();
             self.list(time);
-            self.rest_until = time + (20 * (now() - started)).min(LIST_EVERY_NS / 10);
+            self.rest_until = time + (10 * (own_cpu() - started)).min(LIST_EVERY_NS / 10);
         }
         let registry = &mut self.registry;
         self.members.retain(|pid, member| {

@@ -56,7 +56,7 @@ impl Program {
         let mut binaries = self.space.modules().iter().filter_map(|module| module.binary.as_ref());
         match Runtime::find(&self.space, &self.live) {
             // The loader is still mapping it.
-            Ok(None) if binaries.any(|binary| binary.python().is_some()) => return,
+            Ok(None) if binaries.any(|binary| binary.is_interpreter()) => return,
             Ok(found) => self.python = found,
             Err(what) => {
                 let text = format!("{what} gets native stacks only; Python frames need CPython 3.11 to 3.15");
@@ -218,7 +218,7 @@ impl Process {
         if !self.wants_thread_states || time < self.states_rest_until {
             return;
         }
-        let (started, live) = (clock::now(), &self.program.live);
+        let (started, live) = (clock::own_cpu(), &self.program.live);
         let states = python.thread_states(live);
         let mut by_thread = FxHashMap::default();
         for state in &states {
@@ -242,7 +242,7 @@ impl Process {
                 thread.plan.python = state;
             }
         }
-        self.states_rest_until = time + 20 * (clock::now() - started);
+        self.states_rest_until = time + 20 * (clock::own_cpu() - started);
     }
 
     /// Opens the file in which it names its run-time code, if it has written one.

@@ -74,6 +74,8 @@ pub struct Thread {
     pub last_ran: (u64, u64),
     /// Time that it was ready but had no core, and so no tick from the kernel, in ticks not yet given to a sample.
     pub owed_ticks: f64,
+    /// How long it had run, or been ready to, while it was new or dormant and nobody looked.
+    pub unwatched_ns: u64,
     /// What to copy from it.
     pub plan: Plan,
     /// What the prober keeps about it.
@@ -98,6 +100,7 @@ pub struct Thread {
     pub inner_tid: i32,
     /// Whether it has run since its children were last listed.
     pub may_have_forked: bool,
+    looked_at: u64,
     active_until: u64,
     sleep: Option<Sleep>,
     schedstat: Option<Polled>,
@@ -131,6 +134,8 @@ impl Thread {
             sleeping_stack: Err(crate::event::Loss::Woke),
             inner_tid: inner_tid.unwrap_or(tid),
             may_have_forked: true,
+            unwatched_ns: 0,
+            looked_at: u64::MAX,
             active_until: 0,
             sleep: None,
             schedstat: Polled::open(path("schedstat")).ok(),
@@ -143,16 +148,23 @@ impl Thread {
         self.sleep.is_some() && time > self.active_until && self.counters.turns > 0
     }
 
+    /// Whether a tick at which nobody looked would have given it a point, and did not.
+    pub fn would_miss_ticks(&self) -> bool {
+        let runs_unticked = self.position == Position::Running && self.ticking.is_none();
+        runs_unticked || self.sleep.is_some_and(|sleep| sleep.activity == Activity::RanLast)
+    }
+
     fn read_counters(&self) -> Option<Counters> {
         self.schedstat.as_ref().map_or(Some(Counters::default()), Counters::read)
     }
 
     /// Looks at it. `false` if it is still in the sleep that is already known; else that sleep ends at `before`.
     pub fn observe(&mut self, before: Moment, time: u64, period_ns: f64) -> bool {
-        let counters = self.read_counters();
+        let (counters, looked_at) = (self.read_counters(), std::mem::replace(&mut self.looked_at, time));
         if self.sleep.is_some() && counters == Some(self.counters) && self.counters.turns > 0 {
             return false;
         }
+        let was_watched = self.ticking.is_some() || looked_at == before.time;
         self.count_sleep(before);
         self.sleep = None;
         self.position = counters.and(Position::read(&self.syscall).ok()).unwrap_or(Position::Gone);
@@ -163,6 +175,11 @@ impl Thread {
         if self.ticking.is_some() {
             self.owed_ticks += self.counters.wait_ns.saturating_sub(last.wait_ns) as f64 / period_ns;
         }
+        let ready_ns = |counters: Counters| counters.run_ns + counters.wait_ns;
+        // The counters of one that is new to us may go back to before an exec, or before it was asked for.
+        let most_ns = if looked_at == u64::MAX { 2 * (time - before.time) } else { u64::MAX };
+        let unwatched_ns = ready_ns(self.counters).saturating_sub(ready_ns(last)).min(most_ns);
+        self.unwatched_ns = if was_watched { 0 } else { unwatched_ns };
         if last.turns > 0 || self.position == Position::Running {
             self.active_until = time + ACTIVE_FOR_NS;
         }
@@ -205,11 +222,24 @@ impl Thread {
         }
     }
 
-    /// Takes a snapshot from the kernel's tick, which also stands for the ticks that it is owed.
+    /// Takes a snapshot from the kernel's tick.
     pub fn take_ticked(&mut self, snapshot: Snapshot) {
-        let owed = self.owed_ticks.floor();
-        self.owed_ticks -= owed;
-        self.taken.push(Taken::Running(snapshot, 1 + owed as u32));
+        self.taken.push(Taken::Running(snapshot, 1));
+    }
+
+    /// All that waits for decoding, in time order. The snapshots of it running share the ticks that it is owed.
+    pub fn take_all(&mut self) -> Vec<Taken> {
+        let mut taken = std::mem::take(&mut self.taken);
+        taken.sort_by_key(Taken::time);
+        let mut left = taken.iter().filter(|entry| matches!(entry, Taken::Running(..))).count();
+        for entry in &mut taken {
+            if let Taken::Running(_, ticks) = entry {
+                let share = (self.owed_ticks / left as f64).floor();
+                (*ticks, self.owed_ticks, left) =
+                    (ticks.saturating_add(share as u32), self.owed_ticks - share, left - 1);
+            }
+        }
+        taken
     }
 
     /// Gives later samples a new name, if `name` is one. The name that its program gave it comes before the kernel's.

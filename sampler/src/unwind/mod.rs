@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 pub use cfi::{Cfi, Sections};
 use cfi::{Formula, Rule, Saved};
-use state::State;
+pub use state::State;
 
 use crate::arch::{self, FP, PC, Registers, SP};
 use crate::memory::Memory;
@@ -88,6 +88,8 @@ impl Walk<'_> {
         let address = inside.wrapping_sub(bias);
         let rule = binary.as_ref().and_then(|binary| binary.with_cfi(|cfi| cfi.rule(address)));
         let function = rule.as_ref().map(|rule| rule.function);
+        // A handler returns to the very start of the kernel's trampoline, which no call comes before.
+        let address = if rule.as_ref().is_some_and(|rule| rule.signal) { pc.wrapping_sub(bias) } else { address };
         frames.push(Frame { binary, address, function, bottom: sp, top: sp, gap_above: false });
         let frame = frames.last_mut().ok_or(End::Lost)?;
 
@@ -153,7 +155,8 @@ impl Walk<'_> {
         let pushed = offsets.max().unwrap_or(0).saturating_sub(16);
         let start = rule.function.wrapping_add(bias);
         let candidates = arch::frame_pointer_candidates(start, self.state.get(SP)?, pushed, self.code);
-        let fits = |pointer: &u64| pointer % 16 == 0 && self.holds_return_address(pointer.wrapping_add(8), modules);
+        let fits =
+            |pointer: &u64| pointer.is_multiple_of(16) && self.holds_return_address(pointer.wrapping_add(8), modules);
         let pointer = candidates.into_iter().find(fits).ok_or(End::Lost)?;
         self.state.set(FP, pointer);
         Ok(())

@@ -49,7 +49,7 @@ impl OutputArgs {
             ["tables", "json"].contains(&format.names[0]) && profile.analyses().mpi.summary().is_some()
         };
         if profile.ticks() == 0 && !outputs.iter().all(|it| it.format.without_samples || shows_calls(it.format)) {
-            profile.notices().iter().for_each(|notice| say(&format!("note: {notice}")));
+            profile.notices().iter().for_each(|notice| outputs::note(notice));
             bail!(why_empty(&profile, inputs));
         }
         write(&outputs, &Report::new(&profile, style, inputs))
@@ -110,7 +110,7 @@ pub(super) fn write(outputs: &[Output], report: &Report) -> Result<()> {
             && (output.to == Destination::Stderr || (output.to == Destination::Stdout && io::stdout().is_terminal()))
     };
     if !outputs.iter().any(on_terminal) {
-        report.profile.notices().iter().for_each(|notice| say(&format!("note: {notice}")));
+        report.profile.notices().iter().for_each(|notice| outputs::note(notice));
     }
     for file in outputs::write_all(outputs, report)? {
         say(&format!("wrote {}", file.display()));

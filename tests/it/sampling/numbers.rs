@@ -20,7 +20,8 @@ fn sleeping_threads_add_nothing_unless_asked_for() {
         stacks.assert_most_have("busy", 1.0);
         let all = setup.stacks("--idle --threads");
         all.assert_share("idle", 200.0 / 202.0, 0.005);
-        assert_eq!(all.count(|frames| frames[0].contains("sleeper") && frames.contains(&"idle")), all.with("idle"));
+        let sleepers = all.stacks.iter().filter(|(frames, _)| frames[0].contains("(sleeper)"));
+        assert_eq!(sleepers.map(|(_, ticks)| ticks).sum::<u64>(), all.with("idle"));
     }
 }
 

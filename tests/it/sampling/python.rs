@@ -104,7 +104,12 @@ fn python_and_c_frames_are_in_their_true_order() {
 fn a_numpy_heavy_model_reaches_its_root() {
     for setup in python_engines() {
         let stacks = setup.record(&setup.python(&need!(python("3.13")), "vectorised.py", &[]), "-r 1000 -d 3");
-        let whole = stacks.count(|frames| frames[0] == "<module>" && !frames.contains(&"[gap]"));
+        let whole = stacks.count(|frames| {
+            // Only OpenBLAS's hand-written kernels, which are leaves, have no unwind information.
+            let is_blas = |leaf: &str| leaf.starts_with(['d', 'i', '0', '[']);
+            frames[0] == "<module>"
+                && frames.split(|frame| *frame == "[gap]").skip(1).all(|it| it.len() == 1 && is_blas(it[0]))
+        });
         assert!(whole as f64 >= 0.999 * stacks.total() as f64 && whole > 2000, "{whole}: {stacks}");
         let native_leaf = stacks.stacks.iter().filter(|(frames, _)| frames.last().unwrap().contains(".so"));
         assert!(native_leaf.map(|(_, ticks)| ticks).sum::<u64>() * 2 > stacks.total(), "{stacks}");

@@ -30,6 +30,8 @@ pub struct Bpf {
     lost: Map,
     cursor: Map,
     lost_so_far: u64,
+    /// The size of a tick, as last seen.
+    tick_bytes: usize,
     /// For each layout, its program and the array through which that calls the next.
     programs: FxHashMap<Option<Layout>, (OwnedFd, Map)>,
     /// Ticks whose `END` has not come yet, by key.
@@ -46,6 +48,7 @@ impl Bpf {
             plans: Map::new(MapType::Hash, 8, 8 * PLAN_WORDS as u32, MOST_THREADS)?,
             ring: Ring::new((cores << 19).next_power_of_two().clamp(8 << 20, 64 << 20))?,
             lost_so_far: 0,
+            tick_bytes: 32 << 10,
             programs: FxHashMap::default(),
             open: FxHashMap::default(),
         })
@@ -93,9 +96,14 @@ impl Bpf {
         self.open.remove(&key);
     }
 
+    /// How many more such ticks as the last ones fit the ring.
+    pub fn room(&self) -> u64 {
+        (self.ring.size / self.tick_bytes.max(1)) as u64
+    }
+
     /// Hands over each complete tick with its thread's key, and counts those that did not fit the ring.
     pub fn drain(&mut self, mut take: impl FnMut(u64, Snapshot)) -> u64 {
-        let open = &mut self.open;
+        let (open, mut ticks) = (&mut self.open, 0);
         let drained = self.ring.drain(|record| {
             let Some((key, rest)) = word(record) else { return };
             match word(rest).map(|(kind, body)| (kind as i32, body)) {
@@ -105,10 +113,12 @@ impl Bpf {
                     if let Some(mut snapshot) = open.remove(&key) {
                         snapshot.seal();
                         take(key, snapshot);
+                        ticks += 1;
                     }
                 }
             }
         });
+        self.tick_bytes = drained.checked_div(ticks).unwrap_or(self.tick_bytes);
         if drained < self.ring.size / 2 {
             return 0;
         }
