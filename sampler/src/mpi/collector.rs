@@ -22,8 +22,8 @@ use super::layout::{SOCKET_VARIABLE, STEPS_VARIABLE, TRACE_VARIABLE};
 use super::log::{Damaged, Reader};
 use crate::now;
 
-/// How often the rings are emptied. They hold about a second of the fastest calls.
-const DRAIN_EVERY_MS: u8 = 50;
+/// How often the rings are emptied. They hold several times as much of the fastest calls.
+const DRAIN_EVERY_MS: u8 = 100;
 
 /// Gives the address, in a process, of the function that is called once an iteration, if it has one.
 pub type Markers = Box<dyn FnMut(u32) -> Option<u64> + Send>;

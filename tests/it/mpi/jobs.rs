@@ -41,6 +41,18 @@ fn attaching_tells_mpi_from_compute_though_ranks_spin() {
     }
 }
 
+#[test]
+fn ranks_are_recognised_under_pmix_and_slurm() {
+    need!(launcher("openmpi", 1));
+    for variable in ["PMIX_RANK", "SLURM_PROCID"] {
+        let script = format!("for rank in 0 2; do SLURM_STEP_NUM_TASKS=4 {variable}=$rank \"$@\" & done; wait");
+        let shell = ["sh", "-c", &script, "sh"].map(String::from);
+        let summary = Run::of("", &[&shell[..], &program("static", "solver 60 0")].concat()).summary("");
+        assert_eq!([&summary["ranks"][0]["rank"], &summary["ranks"][1]["rank"], &summary["size"]], [0, 2, 4]);
+        assert!(summary["notes"].to_string().contains("2 of the 4 ranks are missing (1, 3)"), "{summary}");
+    }
+}
+
 fn rewrite(path: &Path, change: impl Fn(&mut Batch)) {
     let mut reader = Reader::open(path).unwrap();
     let batches: Vec<_> = std::iter::from_fn(|| reader.next_batch().unwrap()).collect();
