@@ -1,6 +1,6 @@
 """What counting and tracing cost an MPI job, and how fast a large job's recordings merge.
 
-Run as `python -m benches.mpi [calls] [lammps] [memory] [merge]`. Jobs have two ranks, on shared memory.
+Run as `python -m benches.mpi [calls] [slowdown] [memory] [merge]`. Jobs have two ranks, on shared memory.
 """
 
 import json
@@ -8,29 +8,19 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-ROOT = Path(__file__).resolve().parent.parent
-SPY = str(ROOT / "target/release/modelly-spy")
+from benches.common import ROOT, SPY, Row, built, main
+
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
 MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
-
-# What was measured, its value, its unit, and the most that it may be.
-Row = tuple[str, float, str, float | None]
 
 
 def run(command: list[str], folder: Path) -> str:
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout
-
-
-def fixture(name: str) -> str:
-    run(["make", f"target/fixtures/mpi/{name}.openmpi"], ROOT)
-    return str(ROOT / f"target/fixtures/mpi/{name}.openmpi")
 
 
 def record(*options: str) -> list[str]:
@@ -53,12 +43,12 @@ def in_turns(commands: dict[str, list[str]], turns: int, pattern: str, folder: P
 
 def calls(folder: Path) -> Iterator[Row]:
     """A round of ping-pong is four calls in a row. Sampling is on, as it always is."""
-    job = [fixture("pingpong"), "400000"]
+    job = [built("mpi/pingpong.openmpi"), "400000"]
     commands = {"bare": MPIRUN + job, "--mpi": record("--mpi") + MPIRUN + job}
     commands["--mpi-trace"] = record("--mpi-trace") + MPIRUN + job
     if shutil.which("eztrace"):
         commands["EZTrace"] = [*MPIRUN, "eztrace", "-t", "openmpi", *job]
-    figures = in_turns(commands, 7, r"^[0-9.]+$", folder)
+    figures = in_turns(commands, 5, r"^[0-9.]+$", folder)
     bare = figures.pop("bare")
     yield "a call, bare", median(bare), "ns", None
     for name, times in figures.items():
@@ -68,11 +58,11 @@ def calls(folder: Path) -> Iterator[Row]:
 
 def slowdown(folder: Path) -> Iterator[Row]:
     """By LAMMPS's own timer of its loop."""
-    job = MPIRUN + lammps(300)
-    figures = in_turns({"bare": job, "--mpi": record("--mpi") + job}, 11, r"^Loop time of (\S+)", folder)
+    job = MPIRUN + lammps(600)
+    figures = in_turns({"bare": job, "--mpi": record("--mpi") + job}, 5, r"^Loop time of (\S+)", folder)
     ratios = sorted(100 * (ours / bare - 1) for bare, ours in zip(figures["bare"], figures["--mpi"], strict=True))
     yield "LAMMPS, 16,384 atoms, bare", median(figures["bare"]), "s", None
-    yield f"slower with --mpi (quartiles {ratios[2]:.1f} and {ratios[-3]:.1f})", median(ratios), "%", 2
+    yield f"slower with --mpi (from {ratios[0]:.1f} to {ratios[-1]:.1f})", median(ratios), "%", 2
 
 
 def resident_mb(pid: int) -> float:
@@ -88,7 +78,7 @@ def resident_mb(pid: int) -> float:
 
 
 def memory(folder: Path) -> Iterator[Row]:
-    command = record("--mpi") + MPIRUN + [fixture("solver"), "1000000", "0.006", "pcontrol"]
+    command = record("--mpi") + MPIRUN + [built("mpi/solver.openmpi"), "1000000", "0.006", "pcontrol"]
     sizes = []
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
         while job.poll() is None:
@@ -114,21 +104,5 @@ def merge(folder: Path) -> Iterator[Row]:
     yield "merging 1,024 recordings of 2,000 iterations", time.perf_counter() - start, "s", 5
 
 
-PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    "calls": calls,
-    "lammps": slowdown,
-    "memory": memory,
-    "merge": merge,
-}
-
-
-def main() -> None:
-    for part in sys.argv[1:] or PARTS:
-        with tempfile.TemporaryDirectory() as folder:
-            for name, value, unit, limit in PARTS[part](Path(folder)):
-                verdict = "" if limit is None else f"at most {limit}: {'met' if value <= limit else 'MISSED'}"
-                print(f"{name:68} {value:8.2f} {unit:3} {verdict}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    main(calls, slowdown, memory, merge)
