@@ -177,6 +177,8 @@ impl Source {
             FunctionKind::Marker if name == "[gap]" => Class::Native,
             FunctionKind::Marker => Class::Warning,
             FunctionKind::Interpreter => Class::Interpreter,
+            // Our own frames in a job whose MPI calls are counted: the label above them says all.
+            FunctionKind::Native if base_name(path).starts_with(sampler::mpi::SHIM_NAME) => Class::Interpreter,
             FunctionKind::Native if is_programs_own(name, path, source) => Class::Users { native: true },
             FunctionKind::Native => Class::Native,
             FunctionKind::Python => match self.meanings[frame.function as usize].origin {

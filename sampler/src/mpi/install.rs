@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
 
+/// How the name of the shim's file starts.
+pub const SHIM_NAME: &str = "libmodelly-spy-mpi";
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 
 /// The path of the shim, which is written first if need be.
@@ -48,7 +50,7 @@ fn install_in(folder: &Path) -> io::Result<PathBuf> {
     fs::set_permissions(folder, Permissions::from_mode(0o755))?;
     let mut hasher = rustc_hash::FxHasher::default();
     hasher.write(SHIM);
-    let path = folder.join(format!("libmodelly-spy-mpi-{:016x}.so", hasher.finish()));
+    let path = folder.join(format!("{SHIM_NAME}-{:016x}.so", hasher.finish()));
     if !fs::read(&path).is_ok_and(|bytes| bytes == SHIM) {
         // The recorders of many ranks may do this at once, and none may ever load half a file.
         let draft = path.with_extension(format!("{:x}", fastrand::u64(..)));

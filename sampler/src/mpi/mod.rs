@@ -11,6 +11,6 @@ mod numbers;
 pub use binaries::{Binaries, function_start};
 pub use collector::{Collector, Markers, Settings};
 pub use counts::{Count, Counts};
-pub use install::install_shim;
+pub use install::{SHIM_NAME, install_shim};
 pub use log::{Frame, Identity, Site, Update};
 pub use numbers::{Numbers, signed};

@@ -17,6 +17,8 @@ fn a_slow_rank_is_named_in_the_default_tables() {
         tables.contains("the others wait for rank 2") && tables.contains("MPI_Allreduce in sum (solver.c:"),
         "{tables}"
     );
+    let stacks = run.report("-f folded");
+    assert!(stacks.contains(";[mpi] MPI_Allreduce;") && !stacks.contains("libmodelly-spy-mpi"), "{stacks}");
     // Computing 15, 15 and 60 ms gives 0.5. A rank that loses its core computes for longer.
     let summary = run.summary("");
     assert!((0.3..0.55).contains(&summary["imbalance"].as_f64().unwrap()), "{summary}");
