@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashSet;
 
 use super::{Feed, Profile, View};
+use crate::recording::name::FileName;
 use crate::recording::schema::Batch;
 use crate::recording::{self, Reader};
 
@@ -102,6 +103,12 @@ impl Input {
         }
     }
 
+    /// Whether it can have samples in `period`, as far as its name tells.
+    pub fn may_hold(&self, period: Option<&Range<u64>>) -> bool {
+        let name = self.path.file_name().filter(|_| self.is_optional).and_then(|name| FileName::parse(name.to_str()?));
+        name.zip(period).is_none_or(|(name, period)| name.may_hold(period))
+    }
+
     fn cannot_read(&self) -> String {
         format!("cannot read {}", self.path.display())
     }
@@ -117,7 +124,11 @@ fn recordings_in(folder: &Path, found: &mut Vec<PathBuf>) -> io::Result<()> {
     entries.sort_by_key(|entry| entry.file_name());
     for entry in entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")) {
         if entry.file_type()?.is_dir() {
-            recordings_in(&entry.path(), found)?;
+            match recordings_in(&entry.path(), found) {
+                // A daemon's store has a closed folder for each user.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                other => other?,
+            }
         } else if has_extension(&entry.path()) && entry.path().is_file() {
             found.push(entry.path());
         }
@@ -179,6 +190,9 @@ impl Profile {
     }
 
     fn add_recording(&mut self, input: &Input) -> Result<()> {
+        if !input.may_hold(self.view.filter.period.as_ref()) {
+            return Ok(());
+        }
         let reader = input.reader().or_else(|error| match input.is_optional {
             true => {
                 self.notice(&format!("{error:#}; it is left out"));

@@ -6,6 +6,7 @@ mod chunk;
 mod columns;
 mod definitions;
 pub mod mpi;
+pub mod name;
 mod reader;
 pub mod schema;
 mod writer;
