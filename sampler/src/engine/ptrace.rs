@@ -43,13 +43,18 @@ pub struct Stop {
     pub registers: Option<Registers>,
     /// The signal that it was about to get.
     signal: i32,
+    all_held: Arc<HeldThreads>,
 }
 
 impl Drop for Stop {
     fn drop(&mut self) {
         // Not through nix, whose `Signal` has no real-time signals.
         // SAFETY: this request takes no addresses.
-        unsafe { libc::ptrace(libc::PTRACE_DETACH, self.tid, 0usize, self.signal as usize) };
+        let is_free = unsafe { libc::ptrace(libc::PTRACE_DETACH, self.tid, 0usize, self.signal as usize) } == 0;
+        // One that has been killed meanwhile is still ours, until it has been collected.
+        if is_free {
+            lock(&self.all_held).remove(&self.tid);
+        }
     }
 }
 
@@ -97,12 +102,12 @@ impl Tracer {
 
     /// A thread that has stopped, if there is one now.
     pub fn next_stop(&mut self) -> Option<Stop> {
-        let held = self.held.as_ref()?;
+        let all_held = self.held.as_ref()?;
         loop {
             // Only looked at, not consumed: should we die, the kernel then still delivers the thread's signal.
             let (tid, code, status) = wait(libc::P_ALL, 0, libc::WNOWAIT | libc::__WNOTHREAD).ok()??;
-            let held = lock(held).remove(&tid);
             if code == libc::CLD_TRAPPED {
+                let held = lock(all_held).get(&tid).copied();
                 let registers = ptrace::getregs(Pid::from_raw(tid)).ok().map(|mut registers| {
                     // The thread can enter a call between our seeing it run and our interrupting it.
                     if arch::restart_interrupted_call(&mut registers) {
@@ -111,8 +116,15 @@ impl Tracer {
                     Registers::from_ptrace(&registers)
                 });
                 let is_event = status >> 8 != 0;
-                return Some(Stop { tid, held, registers, signal: if is_event { 0 } else { status } });
+                return Some(Stop {
+                    tid,
+                    held,
+                    registers,
+                    signal: if is_event { 0 } else { status },
+                    all_held: all_held.clone(),
+                });
             }
+            lock(all_held).remove(&tid);
             // The status of a command that we launched is for whoever launched it to collect.
             if crate::access::status(tid)
                 .is_some_and(|status| status.tgid == tid && status.ppid as u32 == std::process::id())
