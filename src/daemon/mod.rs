@@ -20,7 +20,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::signal::{SigHandler, Signal, signal};
 use sampler::discover::{Finder, Found, Owner};
 
@@ -35,6 +35,7 @@ use worker::{Order, Worker};
 const SCAN_EVERY: Duration = Duration::from_secs(1);
 /// How long a user's sampler outlasts their last simulation. It holds the symbols that the next will want.
 const KEPT_IDLE: Duration = Duration::from_secs(10);
+const REMIND_EVERY: Duration = Duration::from_secs(3600);
 
 /// What the daemon was told.
 pub struct Settings {
@@ -85,14 +86,16 @@ fn log(message: &str) {
     say(&format!("{} {}", jiff::ZonedDateTime::now().strftime("%F %T"), inert(message)));
 }
 
-/// Logs a trouble that may last, only when it changes.
+/// Logs troubles that may last, each once in a while.
 #[derive(Default)]
-struct Trouble(Option<String>);
+struct Trouble(BTreeMap<String, Instant>);
 
 impl Trouble {
     fn note(&mut self, message: String) {
-        if self.0.as_ref() != Some(&message) {
-            log(self.0.insert(message));
+        self.0.retain(|_, said| said.elapsed() < REMIND_EVERY);
+        if let Entry::Vacant(entry) = self.0.entry(message) {
+            log(entry.key());
+            entry.insert(Instant::now());
         }
     }
 }
@@ -114,7 +117,7 @@ pub fn run(mut settings: Settings, mut finder: Finder) -> Result<()> {
     log(&format!("sampling at {rate_hz} Hz into {folder}"));
 
     let (mut sweeper, mut trouble, mut leaving) = (Sweeper::default(), Trouble::default(), Vec::new());
-    loop {
+    while !shared.store.host.is_removed() {
         let (began, changes) = (Instant::now(), finder.scan());
         for pid in changes.ended {
             lock(&shared.workers).values_mut().for_each(|worker| worker.leave(pid));
@@ -144,17 +147,17 @@ pub fn run(mut settings: Settings, mut finder: Finder) -> Result<()> {
     }
     leaving.extend(std::mem::take(&mut *lock(&shared.workers)).into_values().map(Worker::stop));
     leaving.into_iter().for_each(|thread| drop(thread.join()));
+    ensure!(!shared.store.host.is_removed(), "{folder} has been removed");
     log("stopped");
     Ok(())
 }
 
 fn follow(found: Found, shared: &Arc<Shared>) -> Result<()> {
-    // Asked for each time, in case it has been removed.
-    let folder = shared.store.folder_for(&found.owner)?;
-    match lock(&shared.workers).entry(found.owner.clone()) {
+    let mut workers = lock(&shared.workers);
+    let worker = match workers.entry(found.owner.clone()) {
         Entry::Occupied(entry) => entry.into_mut(),
         Entry::Vacant(entry) => entry.insert(Worker::start(found.owner.clone(), shared.clone())?),
-    }
-    .follow(found, folder);
+    };
+    worker.follow(found);
     Ok(())
 }

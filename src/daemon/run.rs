@@ -1,6 +1,7 @@
 //! One process with its descendants, written as one recording after another.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
@@ -8,7 +9,7 @@ use anyhow::{Context, Result};
 use sampler::{Engine, Event};
 
 use super::metrics::{Meter, Series};
-use super::store::Folder;
+use super::store::{Folder, is_removed};
 use super::{Shared, lock, log};
 use crate::record::names::Names;
 use crate::record::recorder::{Recorder, describe_run};
@@ -55,13 +56,13 @@ struct Part {
 /// A run that is being sampled.
 pub struct Run {
     name: RunName,
-    folder: Folder,
+    folder: Arc<Folder>,
     part: Option<Part>,
     meter: Option<Meter>,
 }
 
 impl Run {
-    pub fn start(name: RunName, folder: Folder, scene: &Scene) -> Self {
+    pub fn start(name: RunName, folder: Arc<Folder>, scene: &Scene) -> Self {
         log(&format!("following {} ({}) of {}", name.pid, name.program, folder.name()));
         let meter = scene.shared.settings.listen.map(|_| Meter::new(&name, folder.name()));
         Self { name, folder, part: None, meter }
@@ -85,7 +86,7 @@ impl Run {
     /// Writes what has been added. With `finish`, or after a failure, what comes later goes to a new recording.
     pub fn flush(&mut self, scene: &mut Scene, finish: bool) {
         let (Some(part), shared) = (&mut self.part, scene.shared) else { return };
-        let finish = finish || part.bytes() > shared.settings.max_size / LARGEST_PART;
+        let finish = finish || part.bytes() > shared.settings.max_size / LARGEST_PART || part.is_removed();
         let batch = part.recorder.take(scene.elapsed_ns, finish);
         part.weighed.clear();
         self.meter.iter_mut().for_each(|meter| meter.add(&batch));
@@ -127,6 +128,10 @@ impl Part {
 
     fn bytes(&self) -> u64 {
         self.writer.as_ref().map_or(0, Writer::bytes)
+    }
+
+    fn is_removed(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| is_removed(writer.file()))
     }
 
     fn write(&mut self, batch: &Batch, folder: &Folder, shared: &Shared) -> Result<()> {

@@ -26,6 +26,11 @@ pub fn user_name(uid: u32) -> String {
     name.filter(|name| plain(name) == *name).unwrap_or_else(|| uid.to_string())
 }
 
+/// Whether a file or a folder that we hold open has been deleted, here or from another host.
+pub(super) fn is_removed(file: &File) -> bool {
+    file.metadata().map_or_else(|error| error.kind() == ErrorKind::StaleNetworkFileHandle, |found| found.nlink() == 0)
+}
+
 /// A folder that is held open.
 pub struct Folder {
     handle: File,
@@ -95,6 +100,11 @@ impl Folder {
         ensure!(child.owner.uid == owner.uid, "{shown} belongs to {user}; move it away, or choose another --dir");
         ensure!(child.handle.metadata()?.mode() & 0o022 == 0, "others may write to {shown}; `chmod go-w` it");
         Ok(child)
+    }
+
+    /// Whether it has been deleted.
+    pub fn is_removed(&self) -> bool {
+        is_removed(&self.handle)
     }
 
     /// Its name.

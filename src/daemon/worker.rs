@@ -28,7 +28,7 @@ const LINGER_NS: u64 = 300_000_000;
 
 /// What a worker can be told.
 pub enum Order {
-    Follow(Box<Found>, Folder),
+    Follow(Box<Found>, Arc<Folder>),
     Leave(i32),
     /// End every recording, so that it can be deleted.
     Rotate,
@@ -42,6 +42,7 @@ pub enum Order {
 pub struct Worker {
     orders: Sender<Order>,
     thread: JoinHandle<()>,
+    folder: Arc<Folder>,
     pids: BTreeSet<i32>,
     last_left: Instant,
 }
@@ -49,6 +50,7 @@ pub struct Worker {
 impl Worker {
     /// Starts one that has the access to files of `owner`.
     pub fn start(owner: Owner, shared: Arc<Shared>) -> Result<Self> {
+        let folder = Arc::new(shared.store.folder_for(&owner)?);
         let ((orders, inbox), (reply, started)) = (unbounded(), bounded(1));
         let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || {
             match Recording::start(&owner, &shared) {
@@ -60,16 +62,16 @@ impl Worker {
             }
         })?;
         started.recv().map_err(|_| anyhow!("the recorder failed to start"))??;
-        Ok(Self { orders, thread, pids: BTreeSet::new(), last_left: Instant::now() })
+        Ok(Self { orders, thread, folder, pids: BTreeSet::new(), last_left: Instant::now() })
     }
 
     pub fn send(&self, order: Order) {
         let _ = self.orders.send(order);
     }
 
-    pub fn follow(&mut self, found: Found, folder: Folder) {
+    pub fn follow(&mut self, found: Found) {
         self.pids.insert(found.pid);
-        self.send(Order::Follow(Box::new(found), folder));
+        self.send(Order::Follow(Box::new(found), self.folder.clone()));
     }
 
     /// Ends the run of `pid`, if it is this worker's.
@@ -89,8 +91,9 @@ impl Worker {
         if self.pids.is_empty() { self.last_left.elapsed() } else { Duration::ZERO }
     }
 
+    /// Whether it must make way for a new one.
     pub fn has_failed(&self) -> bool {
-        self.thread.is_finished()
+        self.thread.is_finished() || self.folder.is_removed()
     }
 
     /// Has it finish its recordings, which is done when its thread ends.

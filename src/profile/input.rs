@@ -104,7 +104,7 @@ impl Input {
     }
 
     /// Whether it can have samples in `period`, as far as its name tells.
-    pub fn may_hold(&self, period: Option<&Range<u64>>) -> bool {
+    fn may_hold(&self, period: Option<&Range<u64>>) -> bool {
         let name = self.path.file_name().filter(|_| self.is_optional).and_then(|name| FileName::parse(name.to_str()?));
         name.zip(period).is_none_or(|(name, period)| name.may_hold(period))
     }

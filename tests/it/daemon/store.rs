@@ -75,6 +75,22 @@ fn only_this_hosts_own_old_recordings_are_deleted() {
 }
 
 #[test]
+fn recording_goes_on_after_a_user_has_cleared_up() {
+    on_a_host(|host| {
+        let _target = phases(&host.user);
+        let mut daemon = Daemon::start(&host.user, "--match phases$");
+        for (folder, is_survived) in [("alpha/nobody", true), ("alpha", false)] {
+            daemon.await_frame("", ";first ");
+            wait_until("it is removed", || std::fs::remove_dir_all(daemon.store.join(folder)).is_ok());
+            if !is_survived {
+                assert_eq!(daemon.child.wait().unwrap().code(), Some(1));
+            }
+        }
+        assert!(daemon.log().contains("store/alpha has been removed"));
+    });
+}
+
+#[test]
 fn a_full_disk_is_reported_and_survived() {
     on_a_host(|host| {
         let (root, _target) = (&host.root, phases(&host.root));
