@@ -205,7 +205,9 @@ impl Places {
         let is_users = origin == Origin::User || (origin != Origin::Framework && self.names[place.home] == home);
         place.category = next_category(place.category, frame, &entered, is_users, path);
         if is_users && frame.meaning.kind != FunctionKind::Interpreter {
-            let file = Some(source.tables.string(recorded.file)).filter(|file| !file.is_empty()).unwrap_or(path);
+            let files =
+                [recorded.file, source.tables.function_of(recorded).short_path].map(|id| source.tables.string(id));
+            let file = files.into_iter().find(|file| !file.is_empty()).unwrap_or(path);
             place.line =
                 Line { function: self.name(frame.name), file: self.name(base_name(file)), number: recorded.line };
         }
