@@ -338,6 +338,9 @@ impl Stack<'_> {
         let time = paths.time.as_ref().and_then(|path| evaluator.real(path));
         let agents = paths.agents.as_ref().and_then(|path| evaluator.count(path));
         let created = paths.created.as_ref().and_then(|path| evaluator.count(path));
+        // Deaths follow from these two, so they must be of one moment.
+        let is_torn = evaluator.late && paths.agents.as_ref().and_then(|path| evaluator.count(path)) != agents;
+        let (agents, created) = if is_torn { (None, None) } else { (agents, created) };
         let classes = if with_classes { self.unwatched(|stack| stack.populations(paths)) } else { None };
         Sighting { instance, step, later_step, time, agents, created, classes: classes.unwrap_or_default() }
     }

@@ -52,6 +52,8 @@ struct Class {
 struct Run {
     host: Name,
     places: ByStack,
+    /// Whether the latest batch lost enough ticks for a gap between two samples to mean that.
+    is_losing: bool,
     threads: Vec<Thread>,
     processes: Vec<Process>,
     /// The threads that have run each class of model, by the thread's name.
@@ -61,6 +63,7 @@ struct Run {
 #[derive(Clone, Copy, Default)]
 struct Thread {
     seen: bool,
+    last_us: u64,
     is_of_pool: bool,
     has_started_up: bool,
     /// Whether it has built a model after running another.
@@ -86,6 +89,8 @@ impl profile::Analysis for Analysis {
         run.threads.resize(source.tables.threads.len(), Thread::default());
         run.processes.resize(source.tables.processes.len(), Process::default());
         run.places.warm(batch.samples.iter().map(|sample| sample.stack));
+        let lost = batch.losses.iter().fold(0u64, |sum, loss| sum.saturating_add(loss.ticks));
+        run.is_losing = lost > batch.samples.len() as u64 / 50 && view.filter.steps.is_none();
         for resident in &batch.memory {
             run.processes[resident.process as usize].resident_kib = resident.kib;
         }
@@ -99,6 +104,7 @@ impl profile::Analysis for Analysis {
         let (thread, process) =
             (&mut run.threads[sample.thread as usize], &mut run.processes[recorded.process as usize]);
         let was_seen = std::mem::replace(&mut thread.seen, true);
+        let since_us = sample.time_us.saturating_sub(std::mem::replace(&mut thread.last_us, sample.time_us));
         // Hand-written kernels cannot be unwound, so their stacks do not show that they are the pool's.
         match self.places.places[place_number].spinning {
             Some(_) => thread.is_of_pool = true,
@@ -126,7 +132,10 @@ impl profile::Analysis for Analysis {
             }
             return;
         };
-        let tick = Tick::new(source, seen, place_number, place, process.resident_kib);
+        let mut tick = Tick::new(source, seen, place_number, place, process.resident_kib);
+        if run.is_losing && was_seen {
+            tick.missed_s = since_us as f64 / 1e6 - seen.seconds;
+        }
         if place.model != 0 {
             let startup = (std::mem::take(&mut process.startup_s), std::mem::take(&mut process.import_s));
             let left = thread.model.replace(key).filter(|left| *left != key);

@@ -19,6 +19,8 @@ pub struct Tick<'a> {
     run: usize,
     time_us: u64,
     tick_s: f64,
+    /// While ticks are being lost: the time since its thread's last sample, less what this one stands for.
+    pub missed_s: f64,
     resident_kib: u64,
 }
 
@@ -36,7 +38,7 @@ impl<'a> Tick<'a> {
             looks: if sample.flags & flag::RUNNING != 0 { ticks.min(1) } else { ticks }.into(),
         };
         let (time_us, tick_s) = (tables.unix_us(sample.time_us), 1.0 / tables.run.rate_hz);
-        Self { sample, place, place_number, cost, run: tables.index, time_us, tick_s, resident_kib }
+        Self { sample, place, place_number, cost, run: tables.index, time_us, tick_s, missed_s: 0.0, resident_kib }
     }
 }
 
@@ -55,6 +57,8 @@ pub struct Track {
     /// The step under way. Until the counter is first read, it gathers the samples for step 0.
     row: Row,
     row_state: RowState,
+    /// The time of the ticks that were lost in it.
+    missed_s: f64,
     /// The highest step that has been counted.
     counted_to: Option<u64>,
     agents: Option<u64>,
@@ -143,6 +147,7 @@ impl Track {
                 tally.points.entry(place.point).or_default().runs += 1;
             });
         }
+        self.missed_s += if place.phase.is_profiled() { tick.missed_s } else { 0.0 };
         // Just after a step has been counted, the frame that ran it already shows the number of the next.
         match (sample.step, place.phase, self.counted_to) {
             (Some(step), Phase::Between, Some(counted)) if self.row_state != RowState::Unnumbered => {
@@ -248,8 +253,27 @@ impl Track {
         self.row.step = step;
     }
 
+    /// Stretches the row's samples over the ticks that were lost in it. `false` if too few are left to stand for it.
+    fn make_up_for_lost_ticks(&mut self, tick_s: f64) -> bool {
+        const MOST_STRETCH: f64 = 4.0;
+        let missed_s = std::mem::take(&mut self.missed_s);
+        if missed_s < 0.75 * tick_s {
+            return true;
+        }
+        let stretch = 1.0 + missed_s / self.row.chains.iter().map(|chain| chain.1.wall_s).sum::<f64>();
+        let costs = self.row.chains.iter_mut().map(|chain| &mut chain.1).chain([&mut self.row.cost]);
+        for cost in costs.filter(|_| stretch <= MOST_STRETCH) {
+            *cost =
+                Cost { wall_s: cost.wall_s * stretch, cpu_s: cost.cpu_s * stretch, gc_s: cost.gc_s * stretch, ..*cost };
+        }
+        stretch <= MOST_STRETCH
+    }
+
     /// Ends the row, whose samples stand for `steps` steps.
-    fn close(&mut self, steps: u64, tallies: &mut [Tally]) {
+    fn close(&mut self, mut steps: u64, tallies: &mut [Tally]) {
+        if !self.make_up_for_lost_ticks(tallies[self.together].tick_s) {
+            (self.row_state, steps) = (RowState::Partial, 0);
+        }
         let (state, time_us) = (self.row_state, self.last_seen_us);
         self.row.resolved = match state {
             RowState::Whole { after_gap } => self.row.cost.looks > 1 || (!after_gap && steps == 1),
@@ -317,7 +341,9 @@ impl Track {
             (self.row.time, self.row.agents, self.row.created) = (state.time, state.agents, state.created);
         }
         if let Some(step) = state.later_step.filter(|_| self.row_state == RowState::Unnumbered) {
-            self.later_steps = Some((self.later_steps.map_or(step, |later| later.0), step));
+            // Between steps, the reading may be of one that ended long ago.
+            let first = step.saturating_add(u64::from(tick.place.phase != Phase::Step));
+            self.later_steps = Some((self.later_steps.map_or(first, |later| later.0), step));
         }
         let (agents_before, turnover_before) = (self.agents, self.turnover);
         self.agents = state.agents.or(self.agents);

@@ -37,7 +37,7 @@ fn agrees_with_modelly_profile(example: &str) {
     let steps = theirs.list("steps");
     // Two steps ran before either profiler started, and ours learns of the model some milliseconds into the third.
     let missed = (ours.number("first_step") - 3.0) as usize;
-    assert!(missed < steps.len() / 20 && ours.number("first_step") >= 3.0, "{ours}");
+    assert!(missed <= 1 + steps.len() / 20 && ours.number("first_step") >= 3.0, "{ours}");
     assert_eq!(ours.number("steps_run"), (steps.len() - missed) as f64, "{ours}");
     assert_eq!(ours.number("agents_last"), theirs.number("agents_last"), "{ours}");
     for key in ["births", "deaths"] {

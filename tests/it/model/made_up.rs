@@ -74,6 +74,20 @@ fn the_mean_is_right_at_any_length_and_the_median_only_above_a_tick() {
 }
 
 #[test]
+fn lost_ticks_do_not_shorten_steps() {
+    for ticks_a_step in [0.01, 40.0] {
+        let mut random = fastrand::Rng::with_seed(1);
+        let kept = (0..20_000).filter(|tick| random.u8(..3) > 0 && !(5000..6000).contains(tick));
+        let samples = kept.map(|tick| sample(tick, STEP, 1 + (tick as f64 / ticks_a_step) as u64)).collect();
+        let losses = vec![Loss { cause: "profiler late".into(), ticks: 7300 }];
+        let mut profile = Profile::new(View::default());
+        profile.add(&mut Feed::default(), &Batch { samples, losses, ..definitions("Model") }).unwrap();
+        let mean_s = profile.analyses().model.models()[0].mean_step_s.unwrap();
+        assert!((mean_s / (ticks_a_step * TICK_S) - 1.0).abs() < 0.01, "{ticks_a_step}: {mean_s}");
+    }
+}
+
+#[test]
 fn only_a_lasting_trend_is_a_slowdown() {
     let is_slowing = |model: Model| model.hints.iter().any(|hint| hint.contains("getting slower"));
     assert!(is_slowing(run(20_000, |step| 1e-3 + step as f64 * 1e-5)));

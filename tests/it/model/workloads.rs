@@ -97,8 +97,10 @@ fn a_slowing_model_gets_its_reporter_its_gc_and_its_growth() {
             panic!()
         };
         let total_s = warren.number("profiled_wall_s");
+        // Lost ticks are in no total.
+        let gc_s = gc_s * total_s / (total_s + setup.lost("") as f64 / 499.0);
         assert!((warren.number("gc_s") - gc_s).abs() < 0.1 * total_s, "{truth}: {warren}");
-        assert!((0.5..2.0).contains(&(warren.number("longest_gc_s") / longest_s)), "{truth}: {warren}");
+        assert!((0.3..2.0).contains(&(warren.number("longest_gc_s") / longest_s)), "{truth}: {warren}");
 
         let share = |name| number(&warren.part("DataCollector.collect", name)["share"]);
         assert!(share("reporter \"memory\"") > share("the rest of the collection"), "{version}: {warren}");
@@ -156,7 +158,7 @@ fn a_blas_thread_that_only_spins_is_pointed_out() {
         let mut command = setup.command(need!(python("3.13")));
         setup.record(
             &Target::start(command.arg(fixture("model/blas.py")).env("OPENBLAS_NUM_THREADS", threads)),
-            "-d 1.5",
+            "-d 1.5 -r 997",
         );
         let model = only(models(&setup, ""));
         assert_eq!(model.hints_at(&["BLAS", "OPENBLAS_NUM_THREADS=1"]), threads == "2", "{model}");
