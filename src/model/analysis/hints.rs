@@ -102,9 +102,7 @@ fn growth(table: &Table, index: usize, row: &Row) -> Option<String> {
     periods.sort_by(|one, other| one.size(group).partial_cmp(&other.size(group)).unwrap_or(std::cmp::Ordering::Equal));
     let point = |period: &Period| {
         let cost = *table.costs_in(period.chains.iter()).get(&(index, None))?;
-        // The collector's time grows with the heap, whoever sets it off.
-        let (agents, step_s) =
-            (period.size(group)?, period.per_step(cost.unhindered_s() * (1.0 - cost.gc_s / cost.wall_s))?);
+        let (agents, step_s) = (period.size(group)?, period.per_step(cost.steady_s())?);
         (cost.looks >= LEAST_TICKS_A_POINT && step_s > 0.0).then(|| (agents.ln(), (step_s / agents).ln()))
     };
     let points: Vec<_> = regroup(&periods, POINTS, |period| period.in_steps.wall_s).iter().filter_map(point).collect();
@@ -195,10 +193,10 @@ fn slowdown(table: &Table) -> Option<String> {
     const LEAST_TICKS_A_STAGE: u64 = 20;
     let stages = regroup(&history(table)?, STAGES, |period| period.steps as f64);
     let is_measured = stages.len() == STAGES && stages.iter().all(|it| it.in_steps.looks >= LEAST_TICKS_A_STAGE);
-    let times: Vec<f64> = stages.iter().filter_map(|stage| stage.per_step(stage.in_steps.unhindered_s())).collect();
+    let times: Vec<f64> = stages.iter().filter_map(|stage| stage.per_step(stage.in_steps.steady_s())).collect();
     // A step that was slow for a while, or a machine that got busy at one moment, is no trend.
     let rises = times.windows(2).filter(|pair| pair[1] > 1.05 * pair[0]).count();
-    let never_falls = times.windows(2).all(|pair| pair[1] > 0.85 * pair[0]);
+    let never_falls = times.windows(2).all(|pair| pair[1] > 0.7 * pair[0]);
     (is_measured && rises >= STAGES - 2 && never_falls).then_some(())?;
 
     let (first, last) = (stages.first()?, stages.last()?);

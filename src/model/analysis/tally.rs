@@ -25,9 +25,10 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// The time without the waits for a core that are known of, which are the machine's doing and not the model's.
-    pub fn unhindered_s(self) -> f64 {
-        self.wall_s * self.looks as f64 / self.ticks.max(1) as f64
+    /// The time that a trend is looked for in. Known waits for a core are the machine's doing, and the collector's
+    /// pauses come in lumps that grow with the heap, so both are left out.
+    pub fn steady_s(self) -> f64 {
+        (self.wall_s - self.gc_s) * self.looks as f64 / self.ticks.max(1) as f64
     }
 }
 
