@@ -141,6 +141,9 @@ impl Profile {
         // Most of these miss the cache. In a loop this short the misses overlap, and below they would come in turn.
         let counts = batch.samples.iter().filter_map(|it| self.counts.ticks.get(source.shown(it.stack) as usize));
         std::hint::black_box(counts.fold(0, |all, ticks| all | ticks.to_bits()));
+        for timeline in [&self.counts.by_time, &self.counts.by_step] {
+            timeline.prefetch(batch.samples.iter().map(|it| source.shown(it.stack)));
+        }
 
         let tick_s = 1.0 / source.tables.run.rate_hz;
         let worth = self.rate_hz().unwrap_or(0.0) / source.tables.run.rate_hz;

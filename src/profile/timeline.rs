@@ -37,6 +37,14 @@ fn key(point: &Point, blurred_bits: u32) -> (u64, u32, u32) {
 }
 
 impl Timeline {
+    /// Brings the latest points of `stacks` into the cache together, where [`Self::push`] would wait for each in turn.
+    pub(super) fn prefetch(&self, stacks: impl Iterator<Item = u32>) {
+        if !self.points.is_empty() {
+            let points = stacks.filter_map(|stack| self.points.get(*self.latest.get(stack as usize)? as usize));
+            std::hint::black_box(points.fold(0, |all, point| all | point.at | point.ticks.to_bits()));
+        }
+    }
+
     pub(super) fn push(&mut self, point: Point) {
         if self.latest.len() <= point.stack as usize {
             self.latest.resize(point.stack as usize + 1, 0);

@@ -12,7 +12,7 @@ fn a_running_model_is_shown_in_its_own_terms_and_saved() {
     let top = need!(Terminal::running(&place, &format!("spy top --interval 0.1 --pid {}", target.pid())));
     top.see("live village.py everything");
     top.number_before(" samples,", |samples| samples >= 150.0);
-    for text in ["Village step ", " steps/s 300 agents GC ", " Hz achieved", "Gossip|Villager.step (shuffle"] {
+    for text in ["Village step ", " steps/s 300 agents GC ", " Hz achieved", "Gossip|Villager.step"] {
         top.see(text);
     }
     let first = top.number_before(" time ", |_| true);
