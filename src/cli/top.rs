@@ -28,7 +28,7 @@ Examples:
   modelly-spy top --pid 1234 > top.log  plain tables, every 2 seconds")]
 pub struct Args {
     /// Recordings, folders of them, or folded text, in place of a live target. --pid then picks a process in them
-    #[arg(value_name = "RECORDING", conflicts_with_all = ["command", "SamplingArgs"])]
+    #[arg(value_name = "RECORDING", conflicts_with_all = ["command", "duration", "rate", "engine"])]
     inputs: Vec<PathBuf>,
     /// The time between updates [default: 1s; 2s for plain tables]
     #[arg(long, value_name = "TIME", value_parser = duration)]
