@@ -1,9 +1,13 @@
 TOOLS := $(or $(MODELLY_SPY_TOOLS),/var/tmp/modelly-spy-tools)
 FIXTURES := target/fixtures
 
-.PHONY: build setup lint test
+.PHONY: build wheel setup lint test
 build:
 	cargo build --release --locked
+
+wheel:
+	scripts/setup 70-python
+	PATH="$(TOOLS)/packaging/bin:$$PATH" packaging/wheel dist --release
 
 setup:
 	scripts/setup

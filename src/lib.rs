@@ -1,6 +1,7 @@
 //! The `modelly-spy` command. Data flows from [`record`] through [`recording`] and [`profile`] to the views.
 
 pub mod cli;
+pub mod counting;
 pub mod daemon;
 pub mod model;
 pub mod mpi;

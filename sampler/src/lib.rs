@@ -15,6 +15,7 @@ mod engine;
 mod event;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod hostile;
+pub mod inspect;
 mod join;
 pub mod memory;
 pub mod mpi;

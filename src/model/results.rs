@@ -15,6 +15,10 @@ pub struct Model {
     pub model: String,
     /// Its thread, where other threads run models of the same class.
     pub thread: Option<String>,
+    /// The size that it was built at, in a comparison of sizes.
+    pub size: Option<u64>,
+    /// Where its calls and steps were counted and timed exactly: in one step of this many. The figures are of those.
+    pub sample_every: Option<u64>,
     /// How many models were sampled for these figures.
     pub runs: u64,
     /// How many steps ran, whether sampled or not. For several runs, at least this many.
@@ -119,6 +123,10 @@ pub struct Operation {
     pub samples: u64,
     /// How often it was called. Sampling cannot tell.
     pub calls: Option<u64>,
+    /// The agents of those calls, added up.
+    pub agents: Option<u64>,
+    /// Its microseconds for each of them.
+    pub us_per_agent: Option<f64>,
     /// Its mean time in a step.
     pub mean_step_s: Option<f64>,
     /// How many agents it visits, on average over the steps.
@@ -130,7 +138,7 @@ pub struct Operation {
 }
 
 /// A class, a reporter, an operation's own work or a line.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Part {
     /// Such as `Sheep`, `reporter "energy"` or `the loop itself`.
     pub name: String,
@@ -144,6 +152,10 @@ pub struct Part {
     pub agents: Option<f64>,
     /// Its microseconds for each of them in a step.
     pub us_per_agent_step: Option<f64>,
+    /// How often a loop visited an agent of the class, where calls were counted.
+    pub visits: Option<u64>,
+    /// Its microseconds for each visit.
+    pub us_per_agent: Option<f64>,
     /// The line of the user's code that most of it is at or under, such as `model.py:15`.
     pub line: Option<String>,
 }
@@ -236,7 +248,9 @@ pub struct StepOperation {
     pub owner: String,
     /// As [`Operation::name`].
     pub name: String,
-    /// The population, for a loop over all agents.
+    /// As [`Operation::calls`].
+    pub calls: Option<u64>,
+    /// The agents of those calls or, if they were not counted, the population for a loop over all agents.
     pub agents: Option<u64>,
     /// Its time.
     pub wall_s: Option<f64>,

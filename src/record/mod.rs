@@ -141,7 +141,8 @@ impl Live {
         !self.ended
     }
 
-    fn add(&mut self, batch: &sampler::Batch) {
+    /// Names and interns one of the sampler's batches.
+    pub fn add(&mut self, batch: &sampler::Batch) {
         (self.progress.elapsed_ns, self.progress.threads) = (batch.elapsed_ns, batch.threads);
         for event in &batch.events {
             match event {

@@ -4,6 +4,7 @@
 
 mod chunk;
 mod columns;
+pub mod counts;
 mod definitions;
 pub mod mpi;
 pub mod name;

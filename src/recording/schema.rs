@@ -52,6 +52,9 @@ pub struct Batch {
     /// Counted MPI calls.
     #[prost(message, repeated, tag = "20")]
     pub mpi: Vec<super::mpi::Rank>,
+    /// A model's exact counts and times.
+    #[prost(message, optional, tag = "21")]
+    pub counts: Option<super::counts::Counts>,
 }
 
 /// One attachment of the profiler.

@@ -12,6 +12,9 @@ const COLUMNS: [&str; 11] =
     ["step", "time", "kind", "owner", "name", "calls", "agents", "wall_s", "cpu_s", "births", "deaths"];
 
 pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
+    if let Some(comparison) = report.profile.analyses().model.sizes() {
+        return super::sizes::write_csv(&comparison, out);
+    }
     let models = report.profile.analyses().model.models_with_steps();
     ensure!(!models.is_empty(), NO_MODEL);
     ensure!(models.iter().any(|model| !model.steps.is_empty()), "csv has a row for each step, and no step was counted");
@@ -26,19 +29,19 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
             for it in &step.operations {
                 let what = (as_text(&it.kind), as_text(&it.owner), as_text(&it.name));
                 let times = (rounded(it.wall_s), rounded(it.cpu_s));
-                csv.serialize((number, time, what, nothing, it.agents, times, nothing, nothing))?;
+                csv.serialize((number, time, what, it.calls, it.agents, times, nothing, nothing))?;
             }
         }
     }
     Ok(csv.flush()?)
 }
 
-/// To the microsecond, which is finer than any tick.
+/// To the nanosecond, without the digits that adding leaves behind.
 fn rounded(seconds: Option<f64>) -> Option<f64> {
-    seconds.map(|seconds| (seconds * 1e6).round() / 1e6)
+    seconds.map(|seconds| (seconds * 1e9).round() / 1e9)
 }
 
 /// A name that a spreadsheet would run as a formula gets a quote in front.
-fn as_text(name: &str) -> Cow<'_, str> {
+pub(super) fn as_text(name: &str) -> Cow<'_, str> {
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}").into() } else { name.into() }
 }

@@ -7,7 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::Report;
-use crate::model::results::Model;
+use crate::model::Comparison;
+use crate::model::results::{Model, Operation, Step};
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -19,8 +20,31 @@ struct Document<'a> {
     lost: &'a BTreeMap<String, u64>,
     notices: &'a [String],
     functions: Vec<Function<'a>>,
-    models: Vec<Model>,
+    models: &'a [Model],
     mpi: Option<crate::mpi::Summary>,
+    #[serde(flatten)]
+    sizes: Option<Comparison>,
+    #[serde(flatten)]
+    counted: Option<Counted<'a>>,
+}
+
+/// The model that was counted, again at the top, where programs written for `modelly.profile` look.
+#[derive(Serialize)]
+struct Counted<'a> {
+    model: &'a str,
+    sample_every: u64,
+    profiled_wall_s: f64,
+    operations: &'a [Operation],
+    steps: &'a [Step],
+    hints: &'a [String],
+}
+
+impl<'a> Counted<'a> {
+    fn of(counted: &'a Model) -> Option<Self> {
+        let Model { model, operations, steps, hints, .. } = counted;
+        let (sample_every, profiled_wall_s) = (counted.sample_every?, counted.profiled_wall_s);
+        Some(Self { model, sample_every, profiled_wall_s, operations, steps, hints })
+    }
 }
 
 #[derive(Serialize)]
@@ -33,6 +57,7 @@ struct Function<'a> {
 
 pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     let (profile, frames) = (report.profile, report.calls.by_cost());
+    let (models, sizes) = (profile.analyses().model.models_with_steps(), profile.analyses().model.sizes());
     let document = Document {
         version: 1,
         engine: profile.engine(),
@@ -42,8 +67,10 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
         lost: profile.lost(),
         notices: profile.notices(),
         functions: frames.iter().map(|it| Function { name: &it.text, own: it.own, total: it.total }).collect(),
-        models: profile.analyses().model.models_with_steps(),
+        models: &models,
         mpi: profile.analyses().mpi.summary(),
+        counted: models.first().filter(|_| sizes.is_none()).and_then(Counted::of),
+        sizes,
     };
     serde_json::to_writer_pretty(&mut *out, &document)?;
     Ok(writeln!(out)?)

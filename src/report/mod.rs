@@ -18,6 +18,7 @@ mod mpi_json;
 mod otf2;
 pub mod outputs;
 mod pprof;
+mod sizes;
 mod speedscope;
 mod summary;
 pub mod table;

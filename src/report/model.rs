@@ -37,6 +37,10 @@ pub(super) fn tables(report: &Report, out: &mut dyn Write) -> Result<bool> {
 
 fn write_models(report: &Report, most: usize, out: &mut dyn Write) -> Result<bool> {
     let (models, limit) = (report.profile.analyses().model.models(), report.style.limit);
+    if let Some(comparison) = report.profile.analyses().model.sizes() {
+        return super::sizes::write(&comparison, limit.unwrap_or(OPERATIONS), &report.profile.headline(), out)
+            .map(|()| true);
+    }
     for (index, model) in models.iter().take(most).enumerate() {
         let mut lines = header(model);
         match index {
@@ -50,7 +54,9 @@ fn write_models(report: &Report, most: usize, out: &mut dyn Write) -> Result<boo
         }
         let shares = model.split.iter().filter(|it| it.share >= 0.005);
         let shares: Vec<_> = shares.map(|it| format!("{} {:.0}%", it.category.title(), 100.0 * it.share)).collect();
-        writeln!(out, "\nby kind of work: {}", shares.join(", "))?;
+        if !shares.is_empty() {
+            writeln!(out, "\nby kind of work: {}", shares.join(", "))?;
+        }
         let sparklines = sparklines(model);
         if !sparklines.is_empty() {
             writeln!(out, "\nover time:\n{}", sparklines.join("\n"))?;
@@ -77,7 +83,7 @@ fn duration(seconds: f64) -> String {
     }
 }
 
-fn counted(count: u64, what: &str) -> String {
+pub(super) fn counted(count: u64, what: &str) -> String {
     format!("{count} {what}{}", if count == 1 { "" } else { "s" })
 }
 
@@ -102,9 +108,11 @@ fn extent(model: &Model) -> String {
     let times =
         model.time_first.zip(model.time_last).map(|(from, to)| format!("model time {} to {}", time(from), time(to)));
     let runs = (model.runs > 1).then(|| format!("{} runs", model.runs));
-    let facts = joined([runs, steps, times], ", ").unwrap_or_else(|| "steps not counted".into());
+    let one_in = model.sample_every.filter(|every| *every > 1).map(|every| format!("one in {every}"));
+    let facts = joined([runs, steps, one_in, times], ", ").unwrap_or_else(|| "steps not counted".into());
     let thread = model.thread.as_ref().map_or(String::new(), |thread| format!(" on thread {thread}"));
-    format!("{}{thread}: {facts}", model.model)
+    let size = model.size.map_or(String::new(), |size| format!(" at N={size}"));
+    format!("{}{size}{thread}: {facts}", model.model)
 }
 
 fn step_times(model: &Model) -> Option<String> {
@@ -115,7 +123,12 @@ fn step_times(model: &Model) -> Option<String> {
     let slowest = model.slowest_step.map(|slowest| {
         let gc = if slowest.gc_s > 0.0 { format!(", {:.0} ms of it GC", slowest.gc_s * 1e3) } else { String::new() };
         let at_least = if slowest.partial { "at least " } else { "" };
-        format!("slowest {at_least}{:.0} ms (step {}{gc})", slowest.wall_s * 1e3, slowest.step)
+        let time = if model.sample_every.is_some() {
+            duration(slowest.wall_s)
+        } else {
+            format!("{:.0} ms", slowest.wall_s * 1e3)
+        };
+        format!("slowest {at_least}{time} (step {}{gc})", slowest.step)
     });
     let pause = model.longest_gc_s.map_or(String::new(), |pause| format!(", longest pause {:.0} ms", pause * 1e3));
     let gc = (model.gc_s > 0.0).then(|| match 100.0 * model.gc_s / model.profiled_wall_s {
@@ -166,21 +179,42 @@ fn more(count: usize, columns: usize, depth: usize) -> Option<Row> {
     (count > 0).then_some(Row { figures, name, depth, share: None })
 }
 
+fn by_step(agents: Option<f64>, us_each: Option<f64>) -> Vec<Figure> {
+    let agents = Figure::new(agents, |agents| if agents < 0.95 { figure(agents) } else { format!("{agents:.0}") });
+    vec![agents, Figure::new(us_each, figure)]
+}
+
+/// A class has no calls of its own, and its agents are spread over those of its loop.
+fn by_call(own_calls: Option<u64>, agents: Option<u64>, calls: Option<u64>, us_each: Option<f64>) -> Vec<Figure> {
+    let a_call = agents.filter(|agents| *agents > 0).zip(calls).map(|(agents, calls)| agents as f64 / calls as f64);
+    let calls = Figure::new(own_calls.map(|calls| calls as f64), |calls| calls.to_string());
+    vec![calls, Figure::new(a_call, |agents| format!("{agents:.1}")), Figure::new(us_each, figure)]
+}
+
 /// A model's `most` costliest operations, each with its `most_parts` costliest parts.
 pub fn operations(model: &Model, most: usize, most_parts: usize) -> Table {
-    let columns = vec!["share", "total ms", "ms/step", "agents", "us/agent/step"];
-    let row = |name: &str, depth, part: f64, wall_s, step_s, agents: Option<f64>, each: Option<f64>| {
-        let agents = Figure::new(agents, |agents| if agents < 0.95 { figure(agents) } else { format!("{agents:.0}") });
-        let figures = vec![share(part), total_ms(wall_s), step_ms(step_s), agents, Figure::new(each, figure)];
+    let is_counted = model.sample_every.is_some();
+    let last: &[_] = if is_counted { &["calls", "agents/call", "us/agent"] } else { &["agents", "us/agent/step"] };
+    let columns = [&["share", "total ms", "ms/step"], last].concat();
+    let row = |name: &str, depth, part: f64, wall_s: f64, step_s, last: Vec<Figure>| {
+        let total = if is_counted { step_ms(Some(wall_s)) } else { total_ms(wall_s) };
+        let figures = [vec![share(part), total, step_ms(step_s)], last].concat();
         Row { figures, name: name.to_owned(), depth, share: Some(part) }
     };
     let mut rows = Vec::new();
     for it in model.operations.iter().take(most) {
-        rows.push(row(&it.label, 0, it.share, it.wall_s, it.mean_step_s, it.mean_agents, it.us_per_agent_step));
-        let parts = it.parts.iter().take(most_parts);
-        rows.extend(
-            parts.map(|it| row(&it.name, 1, it.share, it.wall_s, it.mean_step_s, it.agents, it.us_per_agent_step)),
-        );
+        let last = match is_counted {
+            true => by_call(it.calls, it.agents, it.calls, it.us_per_agent),
+            false => by_step(it.mean_agents, it.us_per_agent_step),
+        };
+        rows.push(row(&it.label, 0, it.share, it.wall_s, it.mean_step_s, last));
+        for part in it.parts.iter().take(most_parts) {
+            let last = match is_counted {
+                true => by_call(None, part.visits, it.calls, part.us_per_agent),
+                false => by_step(part.agents, part.us_per_agent_step),
+            };
+            rows.push(row(&part.name, 1, part.share, part.wall_s, part.mean_step_s, last));
+        }
         rows.extend(more(it.parts.len().saturating_sub(most_parts), columns.len(), 1));
     }
     rows.extend(more(model.operations.len().saturating_sub(most), columns.len(), 0));

@@ -38,16 +38,16 @@ pub struct Row {
 
 /// Columns of figures, then a column of names.
 #[derive(Clone, Debug, Default)]
-pub struct Table {
+pub struct Table<Heading = &'static str> {
     /// The headings of the figures.
-    pub columns: Vec<&'static str>,
+    pub columns: Vec<Heading>,
     /// The heading of the names.
     pub subject: &'static str,
     /// The rows.
     pub rows: Vec<Row>,
 }
 
-impl fmt::Display for Table {
+impl<Heading: fmt::Display> fmt::Display for Table<Heading> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let mut lines = vec![(self.columns.iter().map(|it| it.to_string()).collect::<Vec<_>>(), 0, self.subject)];
         for row in &self.rows {

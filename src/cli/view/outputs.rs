@@ -19,10 +19,10 @@ use crate::report::{Report, Style};
 pub struct OutputArgs {
     /// Where to write, in the format that the name implies; repeatable. - is standard output
     #[arg(short, long, value_name = "FILE")]
-    pub(super) output: Vec<PathBuf>,
+    pub(in crate::cli) output: Vec<PathBuf>,
     /// The format, whatever the name. Without -o, text goes to standard output
     #[arg(short, long, value_parser = format_names())]
-    pub(super) format: Option<String>,
+    pub(in crate::cli) format: Option<String>,
     /// Replace a recording that exists
     #[arg(long)]
     pub(super) force: bool,
@@ -48,7 +48,8 @@ impl OutputArgs {
         let shows_calls = |format: &Format| {
             ["tables", "json"].contains(&format.names[0]) && profile.analyses().mpi.summary().is_some()
         };
-        if profile.ticks() == 0 && !outputs.iter().all(|it| it.format.without_samples || shows_calls(it.format)) {
+        let is_empty = profile.ticks() == 0 && !profile.analyses().model.has_counts();
+        if is_empty && !outputs.iter().all(|it| it.format.without_samples || shows_calls(it.format)) {
             profile.notices().iter().for_each(|notice| outputs::note(notice));
             bail!(why_empty(&profile, inputs));
         }

@@ -9,24 +9,24 @@ use super::timeline::Period;
 /// No hint rests on fewer samples than this.
 const LEAST_TICKS: u64 = 50;
 /// The share of the time from which an operation is worth looking into.
-const WORTHWHILE: f64 = 0.1;
+pub const WORTHWHILE: f64 = 0.1;
 /// The slope of log(cost an agent) on log(agents) from which cost grows with the population.
-const GROWTH_SLOPE: f64 = 0.5;
+pub const GROWTH_SLOPE: f64 = 0.5;
 /// How many times the population must have varied for that slope to be fitted.
-const POPULATION_RANGE: f64 = 1.5;
+pub const POPULATION_RANGE: f64 = 1.5;
 /// A scan is a short loop, so one line has at least this much of its time.
 const SCAN_LINE: f64 = 0.25;
 const SMALL_CLASS: f64 = 0.2;
 const MOST_OF_A_LOOP: f64 = 0.5;
 const HAND_WRITTEN_SHARE: f64 = 0.3;
-const COLLECTION_SHARE: f64 = 0.3;
+pub const COLLECTION_SHARE: f64 = 0.3;
 const GC_SHARE: f64 = 0.15;
 /// How many times as long a step must have come to take. A busy machine alone can double it.
 const SLOWDOWN: f64 = 1.5;
 const UNEXPLAINED_SLOWDOWN: f64 = 3.0;
-const LINT: &str = "`python -m modelly.lint`";
+pub const LINT: &str = "`python -m modelly.lint`";
 
-pub fn of(table: &Table) -> Vec<String> {
+pub(super) fn of(table: &Table) -> Vec<String> {
     let mut rows: Vec<_> =
         table.rows.iter().enumerate().filter(|(_, row)| exceeds(row.cost, table.total, WORTHWHILE)).collect();
     rows.sort_by(|one, other| other.1.cost.wall_s.total_cmp(&one.1.cost.wall_s));
@@ -82,7 +82,7 @@ fn history<'a>(table: &Table<'a>) -> Option<Vec<&'a Period>> {
 }
 
 /// The least-squares slope of some points, and its standard error.
-fn slope(points: &[(f64, f64)]) -> (f64, f64) {
+pub fn slope(points: &[(f64, f64)]) -> (f64, f64) {
     let count = points.len() as f64;
     let (mean_x, mean_y) = points.iter().fold((0.0, 0.0), |(x, y), it| (x + it.0 / count, y + it.1 / count));
     let spread: f64 = points.iter().map(|(x, _)| (x - mean_x).powi(2)).sum();

@@ -1,6 +1,6 @@
 //! Adds samples up in a model's terms, one at a time and in bounded memory. [`Analysis::models`] gives the results.
 
-mod hints;
+pub(super) mod hints;
 mod operations;
 mod places;
 mod sizes;

@@ -240,9 +240,8 @@ impl<'a> Table<'a> {
             wall_s,
             share: wall_s / self.total.wall_s,
             mean_step_s: mean_step_s.map(|mean| mean * wall_s / row.cost.wall_s),
-            agents: None,
-            us_per_agent_step: None,
             line: Some(self.places.show(line)),
+            ..Part::default()
         };
         lines.into_iter().take(MOST).map(part).collect()
     }
@@ -256,7 +255,16 @@ impl<'a> Table<'a> {
                 let (wall_s, agents) = (seconds(*cost), self.part_agents(row, part));
                 let line = row.hottest_line(Some(part)).filter(|_| part != 0).map(|line| self.places.show(line.0));
                 let (share, us_per_agent_step) = (wall_s / self.total.wall_s, per_agent(mean_step_s, agents));
-                parts.push(Part { name, wall_s, share, mean_step_s, agents, us_per_agent_step, line });
+                parts.push(Part {
+                    name,
+                    wall_s,
+                    share,
+                    mean_step_s,
+                    agents,
+                    us_per_agent_step,
+                    line,
+                    ..Part::default()
+                });
             };
             match (row.sort, &self.places.names[part]) {
                 (sort, _) if part == 0 => {
@@ -290,6 +298,8 @@ impl<'a> Table<'a> {
                 share: row.cost.wall_s / self.total.wall_s,
                 samples: row.cost.ticks,
                 calls: None,
+                agents: None,
+                us_per_agent: None,
                 mean_step_s,
                 mean_agents,
                 us_per_agent_step: per_agent(mean_step_s, mean_agents),

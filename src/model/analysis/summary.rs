@@ -35,6 +35,8 @@ pub fn of(tally: &Tally, places: &Places, with_steps: bool) -> Option<Model> {
     Some(Model {
         model: places.names[tally.model].clone(),
         thread: tally.thread.clone(),
+        size: None,
+        sample_every: None,
         runs: tally.runs,
         steps_run: tally.steps.map(|_| tally.steps_run.saturating_add(unseen)),
         first_step: steps.map(|steps| steps.0.saturating_sub(unseen)),
@@ -186,6 +188,7 @@ fn step(table: &Table, row: &Row) -> Step {
             kind: operation.kind.clone(),
             owner: operation.owner.clone(),
             name: operation.name.clone(),
+            calls: None,
             agents: row.agents.filter(|_| operation.group == Some(Group::All)),
             wall_s: known(cost.wall_s),
             cpu_s: known(cost.cpu_s),
