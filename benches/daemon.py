@@ -59,6 +59,8 @@ def cost(folder: Path) -> Iterator[Row]:
 
 def loss(folder: Path) -> Iterator[Row]:
     with running([PYTHON, ROOT / "fixtures/sampling/meter.py", folder / "count", "gaps"]):
+        noise = abs(growth(folder / "count", 5) - growth(folder / "count", 5)) / 1e7
+        yield "between two readings without the daemon: the noise in the next two", noise, "%", None
         for engine in ENGINES:
             alone = growth(folder / "count", 5)
             with daemon(folder, "--engine", engine):
@@ -96,7 +98,9 @@ def week(folder: Path) -> Iterator[Row]:
     if not GENERATOR.exists():
         subprocess.run(["cargo", "build", "--release", "--example", GENERATOR.name], cwd=ROOT, check=True)
     for start in range(START_S, START_S + 168 * HOUR_S, HOUR_S):
-        name = f"20260202T024000Z-1000-synthetic.py@{datetime.fromtimestamp(start, UTC):%Y%m%dT%H%M%S}.000Z+{HOUR_S}.mspy"
+        name = (
+            f"20260202T024000Z-1000-synthetic.py@{datetime.fromtimestamp(start, UTC):%Y%m%dT%H%M%S}.000Z+{HOUR_S}.mspy"
+        )
         options = f"--samples={19 * HOUR_S} --rate=19 --stacks=2000 --batch-seconds={FLUSH_S} --start={start}"
         subprocess.run([GENERATOR, folder / name, *options.split()], check=True)
     since, until = (datetime.fromtimestamp(START_S + hours * HOUR_S, UTC).isoformat() for hours in (100.5, 101.5))

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use crossbeam_channel::{Sender, bounded};
 use sampler::discover::{Found, Owner};
 use sampler::{Activity, Batch, Config, Event, Loss, ProcessInfo, Sampler};
 
@@ -40,7 +41,8 @@ pub enum Order {
 
 /// The other threads' end of a worker.
 pub struct Worker {
-    orders: Sender<Order>,
+    /// Waiting on crossbeam's kind begins with a spin, which would be a third of the worker's time.
+    orders: mpsc::Sender<Order>,
     thread: JoinHandle<()>,
     folder: Arc<Folder>,
     pids: BTreeSet<i32>,
@@ -51,7 +53,7 @@ impl Worker {
     /// Starts one that has the access to files of `owner`.
     pub fn start(owner: Owner, shared: Arc<Shared>) -> Result<Self> {
         let folder = Arc::new(shared.store.folder_for(&owner)?);
-        let ((orders, inbox), (reply, started)) = (unbounded(), bounded(1));
+        let ((orders, inbox), (reply, started)) = (mpsc::channel(), bounded(1));
         let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || {
             match Recording::start(&owner, &shared) {
                 Ok(recording) => {
