@@ -70,7 +70,7 @@ def loss(folder: Path) -> Iterator[Row]:
 
 def day(folder: Path) -> Iterator[Row]:
     """A real model for the seconds in which new stacks come fastest, so that a day comes out too large if anything."""
-    model = [PYTHON, ROOT / "fixtures/daemon/flock.py", "modelly", "5000"]
+    model: list[str | Path] = [PYTHON, ROOT / "fixtures/daemon/flock.py", "modelly", "5000"]
     with running(model), daemon(folder):
         time.sleep(FLUSH_S + 1)
         first = stored_bytes(folder)

@@ -96,7 +96,7 @@ impl Meter {
 
     /// The counters, the gauges, and the last step of each model.
     fn figures(&self) -> (Values, Values, BTreeMap<Labels, u64>) {
-        let (mut counters, mut gauges, mut reached) = (self.carried.clone(), Values::new(), BTreeMap::new());
+        let (mut counters, mut gauges, mut reached) = (self.carried.clone(), Values::new(), self.reached.clone());
         let mut count = |metric, labels: &Labels, value| {
             let key = (metric, labels.clone());
             if counters.len() < MOST_SERIES || counters.contains_key(&key) {
@@ -123,7 +123,8 @@ impl Meter {
                 );
             }
             gauges.extend(model.agents_last.map(|agents| ((AGENTS, labels.clone()), agents as f64)));
-            if let Some(step) = model.last_step.filter(|_| is_alone) {
+            reached.remove(&labels);
+            if let Some(step) = model.last_step.filter(|_| is_alone && reached.len() < MOST_SERIES) {
                 gauges.insert((STEP, labels.clone()), step as f64);
                 reached.insert(labels, step);
             }

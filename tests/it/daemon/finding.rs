@@ -30,7 +30,7 @@ fn ps_shows_each_model_and_stops_none() {
         assert_eq!(switches(), before);
         assert_eq!(column(&rows, "pid"), json!([host.pid(&napping), host.pid(&on_mesa)]));
         assert_eq!((column(&rows, "model"), column(&rows, "agents")), (json!(["Flock", "Flock"]), json!([70, 3000])));
-        assert!(rows[1]["cpu_percent"].as_f64().unwrap() > 0.0, "{rows}");
+        assert!(rows[0]["cpu_percent"].as_f64().unwrap() < 50.0, "{rows}");
         let all = json(&host.root, "ps --json");
         assert_eq!(all[2]["pid"], host.pid(&roots));
         assert!(all[0]["step"].as_u64().unwrap() > rows[0]["step"].as_u64().unwrap(), "{rows} {all}");
