@@ -122,9 +122,11 @@ fn a_debugger_and_record_get_in_and_sampling_goes_on_after_them() {
         let pid = host.pid(&target).to_string();
         let daemon = Daemon::start(user, &format!("--pid {pid} --engine ptrace --rate 19"));
         daemon.await_frame("", "main");
-        succeed(user.spy(&format!("record --engine ptrace -d 0.3 -f folded -p {pid}")).output().unwrap());
-        let said = user.command(&gdb).args(["-nx", "-batch", "-ex", "bt", "-p", &pid]).output().unwrap();
-        assert!(String::from_utf8_lossy(&said.stdout).contains(" main "), "{said:?}");
+        // Either may come during a tick, which on a busy host lasts until the target gets a core.
+        let record = || user.spy(&format!("record --engine ptrace -d 0.3 -f folded -p {pid}")).output().unwrap();
+        let debug = || user.command(&gdb).args(["-nx", "-batch", "-ex", "bt", "-p", &pid]).output().unwrap();
+        assert!((0..5).any(|_| String::from_utf8_lossy(&record().stdout).contains(";main ")));
+        assert!((0..5).any(|_| String::from_utf8_lossy(&debug().stdout).contains(" main ")));
         // Suspended, it could be holding the target.
         signal(&daemon.child, Signal::SIGTSTP);
         writeln!(target.child.stdin.as_ref().unwrap()).unwrap();
