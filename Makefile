@@ -1,9 +1,14 @@
 TOOLS := $(or $(MODELLY_SPY_TOOLS),/var/tmp/modelly-spy-tools)
 FIXTURES := target/fixtures
 
-.PHONY: build wheel setup lint test
+BENCHES := peers native model views pages mpi daemon profile
+
+.PHONY: build demo wheel setup lint test bench
 build:
 	cargo build --release --locked
+
+demo: build
+	scripts/demo
 
 wheel:
 	scripts/setup 70-python
@@ -22,5 +27,10 @@ lint: setup
 # One test at a time: most of them count ticks, and a starved sampler misses some.
 test: lint
 	cargo test --workspace --locked --no-fail-fast -- --test-threads=1
+
+# Nothing else should run meanwhile. `make bench BENCHES=peers` runs one.
+bench: build setup
+	scripts/setup optional/peers
+	for bench in $(BENCHES); do $(TOOLS)/3.13/bin/python -m benches.$$bench || exit; done
 
 include $(wildcard fixtures/*/rules.mk)

@@ -1,4 +1,4 @@
-//! Runs the readers of a target's memory and unwind rules on arbitrary bytes, for property tests and for fuzzing.
+//! Runs the readers of a target's memory and unwind rules on arbitrary bytes.
 //! They must end, without a panic and in bounded memory, whatever the bytes are.
 
 use std::sync::Arc;
@@ -28,7 +28,7 @@ fn memory(bytes: &[u8]) -> Snapshot {
 }
 
 /// Reads `bytes` as the memory of an interpreter of each kind. Gives how many frames were found.
-pub fn interpreter(bytes: &[u8]) -> usize {
+fn interpreter(bytes: &[u8]) -> usize {
     let mut memory = memory(bytes);
     let mut offsets = Snapshot::default();
     offsets.add(BASE, &Vec::from_iter(bytes.iter().flat_map(|byte| u64::from(*byte).to_ne_bytes())));
@@ -47,7 +47,7 @@ pub fn interpreter(bytes: &[u8]) -> usize {
 }
 
 /// Reads `section` as unwind rules of both kinds, and applies them to `stack`. Gives how many applied.
-pub fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
+fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
     let stack = memory(stack);
     let sections = [
         Sections { eh_frame: (0, section.into()), ..Sections::default() },
@@ -64,10 +64,6 @@ pub fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
     }
     applied
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn no_memory_makes_the_interpreter_reader_panic_or_hang() {
@@ -95,4 +91,3 @@ mod tests {
             assert!(unwind_rules(&damaged, &stack) <= 3 * 512);
         }
     }
-}

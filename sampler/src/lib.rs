@@ -13,8 +13,8 @@ mod decode;
 pub mod discover;
 mod engine;
 mod event;
-#[cfg(any(test, feature = "fuzzing"))]
-pub mod hostile;
+#[cfg(test)]
+mod hostile;
 pub mod inspect;
 mod join;
 pub mod memory;

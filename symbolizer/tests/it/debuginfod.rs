@@ -39,7 +39,11 @@ fn reply(status: &str, body: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_real_server_gives_the_debug_file_and_its_dwz_file_once() {
-    let workshop = need!(Workshop::with_app(&["debuginfod", "dwz", "strip"]));
+    let workshop = need!(Workshop::with_app(&["debuginfod", "dwz", "strip", "ip"]));
+    // The server listens on every interface, so it gets a network that has only loopback.
+    // SAFETY: this changes nothing but the namespace of this test's own thread, and of what that starts.
+    need!((unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0).then_some(()).or_else(|| support::skip("root")));
+    workshop.run("ip link set lo up");
     workshop.run(
         "mkdir served; gcc -O1 -g plain.c second.c -o other; dwz -m served/common -M /nowhere/common app other
          cp app served; strip app",

@@ -8,6 +8,7 @@ mod outputs;
 mod profile;
 mod properties;
 mod recording;
+mod released;
 pub mod run;
 
 use std::collections::BTreeMap;
