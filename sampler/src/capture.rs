@@ -38,7 +38,7 @@ pub fn capture(
     if stack_end.is_none() {
         let live = crate::memory::Live { tid };
         let mut modules = Lookup { space: &mut program.space, registry, live: Some(live), time, round: time };
-        unwind(&registers, &ReadThrough::new(tid, &mut snapshot, 32 << 10), &live, &mut modules, &mut Vec::new());
+        unwind(&registers, &ReadThrough::new(tid, &mut snapshot, 32 << 10), &live, &mut modules, &[], &mut Vec::new());
     }
 
     let followed =

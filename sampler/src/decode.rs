@@ -25,17 +25,18 @@ pub struct Round<'a> {
     pub registry: &'a mut Registry,
     /// Where samples go.
     pub outbox: &'a mut Outbox,
-    /// Room for one stack's native frames.
-    pub native: &'a mut Vec<unwind::Frame>,
+    /// Room for the native frames of one stack, and of the one before.
+    pub native: &'a mut [Vec<unwind::Frame>; 2],
     /// What to read from the variables of Python frames.
     pub probes: Option<&'a Arc<dyn Probes>>,
 }
 
 impl Round<'_> {
-    /// Decodes all that has been taken from `process`.
-    pub fn process(&mut self, process: &mut Process, fate: Fate) {
-        let mut has_jit = false;
+    /// Decodes all that has been taken from `process`. `false` if some function was freed before it could be read.
+    pub fn process(&mut self, process: &mut Process, fate: Fate) -> bool {
+        let (mut has_jit, mut in_time) = (false, true);
         for thread in process.threads.values_mut().filter(|thread| !thread.taken.is_empty()) {
+            self.native[0].clear();
             for entry in thread.take_all() {
                 let (time, ticks) = (entry.time(), entry.ticks());
                 let mut decode = |snapshot, asleep| match fate {
@@ -57,6 +58,7 @@ impl Round<'_> {
                 match stack {
                     Ok(stack) => {
                         has_jit |= stack.frames.iter().any(|frame| matches!(frame, Frame::Jit(_)));
+                        in_time &= !stack.frames.iter().any(|frame| matches!(frame, Frame::Freed));
                         self.outbox.sample(&thread.info, time, ticks, activity, &stack);
                     }
                     Err(loss) => {
@@ -69,6 +71,7 @@ impl Round<'_> {
         if has_jit {
             process.find_jit_map();
         }
+        in_time
     }
 
     fn snapshot(
@@ -82,13 +85,16 @@ impl Round<'_> {
         let (live, round) = ((fate == Fate::Same).then_some(program.live), self.moment.time);
         let mut modules =
             Lookup { space: &mut program.space, registry: self.registry, live, time: snapshot.time, round };
-        let end = unwind(&snapshot.registers, snapshot, &program.live, &mut modules, self.native);
+        let [native, earlier] = &mut *self.native;
+        std::mem::swap(native, earlier);
+        let end = unwind(&snapshot.registers, snapshot, &program.live, &mut modules, earlier, native);
+        let native = &self.native[0];
         program.find_python(self.outbox);
 
         let mut reading = program.python.as_mut().zip(thread.plan.python.as_ref()).and_then(|(python, state)| {
             python.read(state, snapshot, live.as_ref().map(|live| live as &dyn Memory), round)
         });
-        let depth = learn_depth(thread, snapshot, self.native, end);
+        let depth = learn_depth(thread, snapshot, native, end);
         let cheapest = if program.python.is_some() { Engine::Bpf } else { Engine::Perf };
         if !cheapest.reaches(depth, reading.as_ref().map_or(0, |reading| reading.frames.len())) {
             thread.demotion.renew(snapshot.time);
@@ -100,19 +106,19 @@ impl Round<'_> {
         match (&program.python, reading) {
             (_, Some(reading)) if reading.ending == Ending::Torn => Err(Loss::Torn),
             (Some(python), Some(reading)) if reading.frames.iter().any(|frame| frame.call.is_some()) => {
-                let frames = join::join(self.native, reading.frames, reading.ending, python);
+                let frames = join::join(native, reading.frames, reading.ending, python);
                 Ok(Stack { frames, gil: reading.gil, gc: reading.gc, found })
             }
             // An eval loop that is the innermost frame may be just starting or ending, with no frame linked.
             (Some(python), reading)
-                if self.native.iter().skip(reading.is_some().into()).any(|frame| join::runs_python(frame, python))
+                if native.iter().skip(reading.is_some().into()).any(|frame| join::runs_python(frame, python))
                     && reading.as_ref().is_none_or(|reading| reading.frames.is_empty()) =>
             {
                 Err(Loss::UnknownThread)
             }
             (_, reading) => {
                 let (gil, gc) = reading.map_or((false, false), |reading| (reading.gil, reading.gc));
-                Ok(Stack { frames: join::native_only(self.native), gil, gc, found })
+                Ok(Stack { frames: join::native_only(native), gil, gc, found })
             }
         }
     }

@@ -65,29 +65,29 @@ fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
     applied
 }
 
-    #[test]
-    fn no_memory_makes_the_interpreter_reader_panic_or_hang() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let mut case = |_| interpreter(&Vec::from_iter((0..random.usize(400..3000)).map(|_| random.u8(..))));
-        let frames = Vec::from_iter((0..1500).map(&mut case));
-        assert!(frames.iter().filter(|frames| **frames > 0).count() > 50);
-        // Some chains are cycles, which end at the limit.
-        assert!(frames.iter().any(|frames| *frames >= crate::unwind::MOST_FRAMES));
-    }
+#[test]
+fn no_memory_makes_the_interpreter_reader_panic_or_hang() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut case = |_| interpreter(&Vec::from_iter((0..random.usize(400..3000)).map(|_| random.u8(..))));
+    let frames = Vec::from_iter((0..1500).map(&mut case));
+    assert!(frames.iter().filter(|frames| **frames > 0).count() > 50);
+    // Some chains are cycles, which end at the limit.
+    assert!(frames.iter().any(|frames| *frames >= crate::unwind::MOST_FRAMES));
+}
 
-    #[test]
-    fn no_damage_to_unwind_rules_makes_the_unwinder_panic_or_hang() {
-        // One entry for addresses 16 to 272, with rules by register, by offset and by expressions that read memory.
-        let common = [16, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1, 0, 0];
-        let range = [40, 0, 0, 0, 24, 0, 0, 0, 16, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
-        let rules = [0x41, 0x0e, 16, 0x86, 2, 0x43, 0x0d, 6, 0x48, 0x0f, 3, 0x76, 0x78, 6, 0x10, 3, 2, 0x76, 0, 0];
-        let whole = [&common[..], &range, &rules].concat();
-        let mut random = fastrand::Rng::with_seed(2);
-        let stack = Vec::from_iter((0..512).map(|_| random.u8(..) & !4));
-        assert!(unwind_rules(&whole, &stack) > 100);
-        for _ in 0..3000 {
-            let mut damaged = whole.clone();
-            (0..random.usize(1..5)).for_each(|_| damaged[random.usize(..whole.len())] = random.u8(..));
-            assert!(unwind_rules(&damaged, &stack) <= 3 * 512);
-        }
+#[test]
+fn no_damage_to_unwind_rules_makes_the_unwinder_panic_or_hang() {
+    // One entry for addresses 16 to 272, with rules by register, by offset and by expressions that read memory.
+    let common = [16, 0, 0, 0, 0, 0, 0, 0, 1, 0, 1, 0x78, 16, 0x0c, 7, 8, 0x90, 1, 0, 0];
+    let range = [40, 0, 0, 0, 24, 0, 0, 0, 16, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+    let rules = [0x41, 0x0e, 16, 0x86, 2, 0x43, 0x0d, 6, 0x48, 0x0f, 3, 0x76, 0x78, 6, 0x10, 3, 2, 0x76, 0, 0];
+    let whole = [&common[..], &range, &rules].concat();
+    let mut random = fastrand::Rng::with_seed(2);
+    let stack = Vec::from_iter((0..512).map(|_| random.u8(..) & !4));
+    assert!(unwind_rules(&whole, &stack) > 100);
+    for _ in 0..3000 {
+        let mut damaged = whole.clone();
+        (0..random.usize(1..5)).for_each(|_| damaged[random.usize(..whole.len())] = random.u8(..));
+        assert!(unwind_rules(&damaged, &stack) <= 3 * 512);
     }
+}

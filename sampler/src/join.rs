@@ -25,31 +25,26 @@ fn is_start_up(frame: &unwind::Frame) -> bool {
 }
 
 /// The stack of a thread with no Python frames, root first. `native` is innermost first.
-pub fn native_only(native: &mut Vec<unwind::Frame>) -> Vec<Frame> {
+pub fn native_only(native: &[unwind::Frame]) -> Vec<Frame> {
     let mut frames = Vec::with_capacity(native.len() + 1);
     if native.last().is_none_or(|outermost| outermost.gap_above) {
         frames.push(Frame::Truncated);
     }
-    for frame in native.drain(..).rev() {
+    for frame in native.iter().rev() {
         push_native(&mut frames, frame, false);
     }
     frames
 }
 
 /// The whole stack, root first. `native` and `python` are innermost first.
-pub fn join(
-    native: &mut Vec<unwind::Frame>,
-    python: Vec<python::Frame>,
-    ending: Ending,
-    runtime: &Runtime,
-) -> Vec<Frame> {
+pub fn join(mut native: &[unwind::Frame], python: Vec<python::Frame>, ending: Ending, runtime: &Runtime) -> Vec<Frame> {
     let mut frames = Vec::with_capacity(native.len() + python.len() + 1);
     let leaf_is_missing = native.is_empty();
     if ending == Ending::Cut {
         // The outermost run has no anchor. Native frames from its eval loop outwards have no place, and are left out.
         let anchor = python.iter().rev().find_map(|frame| frame.anchor).unwrap_or(0);
         let eval = native.iter().position(|frame| frame.bottom > anchor && runs_python(frame, runtime));
-        native.truncate(eval.unwrap_or_else(|| native.partition_point(|frame| frame.bottom <= anchor)));
+        native = &native[..eval.unwrap_or_else(|| native.partition_point(|frame| frame.bottom <= anchor))];
         frames.push(Frame::Truncated);
     }
     let mut python = python.into_iter().rev().peekable();
@@ -66,12 +61,11 @@ pub fn join(
         }
         in_python
     };
-    for frame in native.drain(..).rev() {
+    for frame in native.iter().rev() {
         let in_python = push_python(&mut frames, frame.top);
-        let interpreter = is_interpreter(&frame, runtime) || (!in_python && is_start_up(&frame));
-        let bottom = frame.bottom;
+        let interpreter = is_interpreter(frame, runtime) || (!in_python && is_start_up(frame));
         push_native(&mut frames, frame, interpreter);
-        push_python(&mut frames, bottom);
+        push_python(&mut frames, frame.bottom);
     }
     push_python(&mut frames, 0);
     if leaf_is_missing {
@@ -80,11 +74,11 @@ pub fn join(
     frames
 }
 
-fn push_native(frames: &mut Vec<Frame>, frame: unwind::Frame, interpreter: bool) {
+fn push_native(frames: &mut Vec<Frame>, frame: &unwind::Frame, interpreter: bool) {
     if frame.gap_above && !matches!(frames.last(), Some(Frame::Truncated)) {
         frames.push(Frame::Gap);
     }
-    frames.push(match frame.binary {
+    frames.push(match frame.binary.clone() {
         Some(binary) => Frame::Native { binary, address: frame.address, function: frame.function, interpreter },
         None => Frame::Jit(frame.address),
     });

@@ -67,10 +67,27 @@ pub struct Snapshot {
     bytes: Vec<u8>,
 }
 
+thread_local! {
+    /// The buffers of snapshots that have been decoded. Allocating them anew costs as much as unwinding.
+    static SPARE: RefCell<Vec<(Vec<Block>, Vec<u8>)>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        let (mut blocks, mut bytes) = (std::mem::take(&mut self.blocks), std::mem::take(&mut self.bytes));
+        blocks.clear();
+        bytes.clear();
+        if (1024..=64 << 10).contains(&bytes.capacity()) {
+            SPARE.with_borrow_mut(|spare| spare.extend((spare.len() < 64).then_some((blocks, bytes))));
+        }
+    }
+}
+
 impl Snapshot {
     /// A snapshot with no memory yet.
     pub fn new(time: u64, registers: Registers) -> Self {
-        Self { time, registers, thread_state: None, blocks: Vec::with_capacity(64), bytes: Vec::with_capacity(16384) }
+        let (blocks, bytes) = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        Self { time, registers, thread_state: None, blocks, bytes }
     }
 
     /// Adds a copy of the memory at `address`. It can be read after [`Self::seal`].

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crossbeam_channel::{Receiver, unbounded};
 use nix::sys::signal::{SigSet, Signal, raise};
-use nix::sys::signalfd::SignalFd;
 use sampler::Control;
 
 use super::launch;
@@ -46,21 +45,25 @@ impl Signals {
         let taken: SigSet = [SIGINT, SIGTERM].into_iter().chain(optional).collect();
         // Writes then fail or succeed instead, and a scheduler's warning to a whole job is left to the job.
         (taken | SIGTTOU | SIGXFSZ | SIGUSR1 | SIGUSR2).thread_block()?;
-        let (source, (sender, endings)) =
-            (SignalFd::with_flags(&taken, nix::sys::signalfd::SfdFlags::SFD_CLOEXEC)?, unbounded());
+        let (sender, endings) = unbounded();
         let control = Arc::new(OnceLock::<Control>::new());
         let sampler = control.clone();
         std::thread::Builder::new().name("signals".into()).spawn(move || {
             let suspend = || raise(Signal::SIGSTOP).unwrap_or(());
             loop {
-                let Ok(Some(info)) = source.read_signal() else { continue };
-                match (Signal::try_from(info.ssi_signo as i32), sampler.get()) {
+                // Not a signalfd, which would wake for the `SIGCHLD` of every ptrace stop too.
+                // SAFETY: all zeroes is a valid `siginfo_t`, and the set is valid.
+                let (number, info) = unsafe {
+                    let mut info: libc::siginfo_t = std::mem::zeroed();
+                    (libc::sigwaitinfo(taken.as_ref(), &mut info), info)
+                };
+                match (Signal::try_from(number), sampler.get()) {
                     (Ok(SIGTSTP), Some(sampler)) => sampler.paused(suspend),
                     (Ok(SIGTSTP), None) => suspend(),
                     (Ok(signal), _) => {
                         let _ = sender.send(Ending {
                             signal,
-                            from_terminal: info.ssi_code == libc::SI_KERNEL,
+                            from_terminal: info.si_code == libc::SI_KERNEL,
                             at: Instant::now(),
                         });
                         sampler.get().iter().for_each(|sampler| sampler.stop());

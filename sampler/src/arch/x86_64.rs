@@ -13,6 +13,8 @@ pub const FP: usize = 6;
 pub const SP: usize = 7;
 /// The DWARF number of the return address, under which the program counter is kept.
 pub const PC: usize = 16;
+/// Where a call leaves its return address, from the caller's stack pointer.
+pub const RETURN_SLOT: i64 = -8;
 /// The registers that a call leaves as they were.
 pub const PRESERVED: [usize; 6] = [3, 6, 12, 13, 14, 15];
 /// Memory is mapped in multiples of this.

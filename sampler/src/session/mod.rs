@@ -24,7 +24,7 @@ const ROUND_NS: u64 = 5_000_000;
 /// The same while threads only go on running. Each of our wake-ups takes a core from a job that uses them all.
 const CALM_ROUND_NS: u64 = 40_000_000;
 /// The same for Python, whose objects are to be read before they change.
-const CALM_PYTHON_ROUND_NS: u64 = 15_000_000;
+const CALM_PYTHON_ROUND_NS: u64 = 30_000_000;
 /// For how long something that has happened is expected to happen again.
 const RECENT_NS: u64 = 1_000_000_000;
 
@@ -36,7 +36,7 @@ struct Last {
     chores: u64,
     sleeps: u64,
     ptrace: u64,
-    /// When a thread fell asleep or woke, or nothing ran.
+    /// When a thread fell asleep, nothing ran, or a function was freed before it could be read.
     change: u64,
 }
 
@@ -53,7 +53,7 @@ pub struct Session {
     sweep_at: u64,
     /// For how many more stops not to spin, after one for which spinning was in vain.
     no_spin: u32,
-    native: Vec<unwind::Frame>,
+    native: [Vec<unwind::Frame>; 2],
 }
 
 impl Session {
@@ -135,20 +135,24 @@ impl Session {
     /// How many ticks the next look stands for. Only `ptrace`, and threads that come and go, need a look a tick.
     /// A look falls at a random moment of its ticks, so a long stride makes shares coarser but no less right.
     fn stride(&mut self) -> u32 {
-        let interval_ns = if self.is_recent(self.last.ptrace) {
+        if self.is_recent(self.last.ptrace) {
             return 1;
-        } else if self.is_recent(self.tree.grew_at) {
-            ROUND_NS / 5
-        } else if self.moment.time < self.last.change + RECENT_NS / 2 {
+        }
+        let interval_ns = if self.is_recent(self.tree.grew_at) { ROUND_NS / 5 } else { self.round_ns() };
+        // Two looks can be two strides apart, and we may be late as well.
+        let room = self.assigner.engines.room(self.tree.threads().filter_map(|thread| thread.ticking.as_ref())) / 8;
+        ((interval_ns as f64 / self.period_ns).round() as u32).min(room).max(1)
+    }
+
+    /// How often to decode.
+    fn round_ns(&mut self) -> u64 {
+        if self.moment.time < self.last.change.max(self.tree.grew_at) + RECENT_NS / 2 {
             ROUND_NS
         } else if self.tree.processes().any(|process| process.program.python.is_some()) {
             CALM_PYTHON_ROUND_NS
         } else {
             CALM_ROUND_NS
-        };
-        // Two looks can be two strides apart, and we may be late as well.
-        let room = self.assigner.engines.room(self.tree.threads().filter_map(|thread| thread.ticking.as_ref())) / 8;
-        ((interval_ns as f64 / self.period_ns).round() as u32).min(room).max(1)
+        }
     }
 
     fn is_recent(&self, time: u64) -> bool {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::stops::SPIN_NS;
-use super::{ROUND_NS, Session, close};
+use super::{Session, close};
 use crate::assign;
 use crate::clock::now;
 use crate::decode::Round;
@@ -25,10 +25,10 @@ impl Session {
             self.assigner.engines.tracer.sleep(Duration::from_nanos(SPIN_NS));
             self.serve_stops();
         }
-        let wait = if self.assigner.engines.tracer.is_holding() { LONGEST_ROUND_NS } else { ROUND_NS };
+        let wait = if self.assigner.engines.tracer.is_holding() { LONGEST_ROUND_NS } else { self.round_ns() };
         // New threads and processes may be gone again before the next look.
         let can_wait = ticks == 1 && self.period_ns < wait as f64 / 2.0 && self.tree.grew_at < time;
-        if can_wait && time - self.last.round < wait - ROUND_NS / 5 {
+        if can_wait && time - self.last.round < wait - wait / 5 {
             return true;
         }
         if time >= self.last.sleeps + self.config.sleep_interval.as_nanos() as u64 {
@@ -118,7 +118,10 @@ impl Session {
                 process.threads.values_mut().for_each(|thread| thread.count_sleep(self.moment));
             }
             let (registry, outbox, native) = (&mut self.tree.registry, &mut self.outbox, &mut self.native);
-            Round { moment, registry, outbox, native, probes: self.config.probes.as_ref() }.process(process, fate);
+            let mut round = Round { moment, registry, outbox, native, probes: self.config.probes.as_ref() };
+            if !round.process(process, fate) {
+                self.last.change = self.moment.time;
+            }
             process.bury_threads(|mut thread| self.assigner.release(&mut thread, &mut self.outbox));
             if fate != Fate::Same || (process.threads.is_empty() && !process.find_threads(moment.time)) {
                 member

@@ -12,7 +12,7 @@ pub use process::{Fate, Process, Program};
 pub use thread::{Moment, Taken, Thread};
 
 use crate::access::{self, Error};
-use crate::clock::own_cpu;
+use crate::clock::{now, own_cpu};
 use crate::event::Event;
 use crate::outbox::Outbox;
 use crate::space::Registry;
@@ -44,6 +44,7 @@ pub struct Tree {
     /// Ends with the pid that was given out last, so it changes whenever a thread or process starts.
     loadavg: Option<files::Polled>,
     last_pid: Option<u32>,
+    added_at: u64,
     listed_at: u64,
     rest_until: u64,
 }
@@ -68,6 +69,7 @@ impl Tree {
             list_every_ns,
             loadavg,
             last_pid: None,
+            added_at: 0,
             listed_at: 0,
             rest_until: 0,
         }
@@ -92,7 +94,7 @@ impl Tree {
             other => other.ok(),
         };
         self.members.entry(pid).or_insert(Member { process, root: pid, started, retry_at: 0 }).root = pid;
-        self.last_pid = None;
+        (self.last_pid, self.added_at) = (None, now());
         Ok(())
     }
 
@@ -128,7 +130,9 @@ impl Tree {
             (self.last_pid, self.listed_at) = (last_pid.filter(|_| is_second_look || is_due), time);
             let started = own_cpu();
             self.list(time);
-            self.rest_until = time + (10 * (own_cpu() - started)).min(LIST_EVERY_NS / 10);
+            // On a busy host most new pids are others', so a tree that has stopped growing is listed less often.
+            let patience = if time < self.grew_at.max(self.added_at) + LIST_EVERY_NS { 10 } else { 300 };
+            self.rest_until = time + (patience * (own_cpu() - started)).min(LIST_EVERY_NS / 20);
         }
         let registry = &mut self.registry;
         self.members.retain(|pid, member| {

@@ -8,7 +8,7 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::arch::REGISTERS;
+use crate::arch::{PC, REGISTERS, RETURN_SLOT, SP};
 
 type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 
@@ -59,6 +59,17 @@ pub struct Rule {
     pub saved: Box<[(usize, Saved)]>,
     /// Whether the caller was interrupted by a signal, and so did not call.
     pub signal: bool,
+}
+
+impl Rule {
+    /// Whether the frame has a fixed size and ends in its return address, or is the root.
+    pub fn is_plain(&self) -> bool {
+        let is_usual = |(register, saved): &(usize, Saved)| {
+            *register == PC && matches!(saved, Saved::Undefined | Saved::At(Formula::Frame(RETURN_SLOT)))
+        };
+        let moves_sp = self.saved.iter().any(|(register, _)| *register == SP);
+        matches!(self.frame, Formula::Register(SP, _)) && !self.signal && !moves_sp && self.saved.iter().any(is_usual)
+    }
 }
 
 /// A function's rules, each with the address at which it ends.

@@ -9,7 +9,7 @@ pub use cfi::{Cfi, Sections};
 use cfi::{Formula, Rule, Saved};
 pub use state::State;
 
-use crate::arch::{self, FP, PC, Registers, SP};
+use crate::arch::{self, FP, PC, RETURN_SLOT, Registers, SP};
 use crate::memory::Memory;
 use crate::space::{Binary, Lookup};
 
@@ -31,6 +31,8 @@ pub struct Frame {
     pub top: u64,
     /// Whether frames may be missing between this one and the next.
     pub gap_above: bool,
+    /// Its program counter, if that and its stack pointer alone say where its return address is, or that it has none.
+    settled_by: Option<u64>,
 }
 
 /// Why a walk ended.
@@ -45,14 +47,17 @@ pub enum End {
 }
 
 /// Fills `frames`, innermost first. `stack` is the memory at the time of `registers`; `code` may be from later.
+/// `earlier` is another stack of the thread from the same round, whose outer frames need not be walked again.
 pub fn unwind(
     registers: &Registers,
     stack: &dyn Memory,
     code: &dyn Memory,
     modules: &mut Lookup<'_>,
+    earlier: &[Frame],
     frames: &mut Vec<Frame>,
 ) -> End {
     frames.clear();
+    let mut unchanged = unchanged(earlier, stack);
     let mut walk = Walk { state: State::new(registers, stack), code, interrupted: true };
     loop {
         if let Err(end) = walk.step(modules, frames) {
@@ -61,7 +66,28 @@ pub fn unwind(
             }
             return end;
         }
+        let sp = walk.state.get(SP).unwrap_or(0);
+        unchanged = &unchanged[unchanged.iter().take_while(|frame| frame.bottom < sp).count()..];
+        let is_current = |frame: &Frame| frame.bottom == sp && frame.settled_by == walk.state.get(PC).ok();
+        if !walk.interrupted
+            && unchanged.first().is_some_and(is_current)
+            && frames.len() + unchanged.len() <= MOST_FRAMES
+        {
+            frames.extend_from_slice(unchanged);
+            return End::Root;
+        }
     }
+}
+
+/// The outer frames of `earlier` that a walk of `stack` is sure to find again, once it has come to one of them.
+fn unchanged<'a>(earlier: &'a [Frame], stack: &dyn Memory) -> &'a [Frame] {
+    if earlier.last().is_none_or(|root| root.gap_above || root.settled_by.is_none()) {
+        return &[];
+    }
+    let still_returns = |pair: &&[Frame]| {
+        pair[0].settled_by.is_some() && stack.u64(pair[0].top.wrapping_add_signed(RETURN_SLOT)) == pair[1].settled_by
+    };
+    &earlier[earlier.len() - 1 - earlier.windows(2).rev().take_while(still_returns).count()..]
 }
 
 struct Walk<'a> {
@@ -90,7 +116,8 @@ impl Walk<'_> {
         let function = rule.as_ref().map(|rule| rule.function);
         // A handler returns to the very start of the kernel's trampoline, which no call comes before.
         let address = if rule.as_ref().is_some_and(|rule| rule.signal) { pc.wrapping_sub(bias) } else { address };
-        frames.push(Frame { binary, address, function, bottom: sp, top: sp, gap_above: false });
+        let settled_by = rule.as_ref().is_some_and(|rule| !self.interrupted && rule.is_plain()).then_some(pc);
+        frames.push(Frame { binary, address, function, bottom: sp, top: sp, gap_above: false, settled_by });
         let frame = frames.last_mut().ok_or(End::Lost)?;
 
         match (&rule, &frame.binary) {

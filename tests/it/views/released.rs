@@ -8,7 +8,8 @@ use super::Place;
 fn a_version_1_recording_has_the_totals_that_it_had() {
     let place = Place::new();
     std::fs::copy(fixture("views/version-1.mspy"), place.path("in.mspy")).unwrap();
-    let expected: serde_json::Value = serde_json::from_slice(&std::fs::read(fixture("views/version-1.json")).unwrap()).unwrap();
+    let expected: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(fixture("views/version-1.json")).unwrap()).unwrap();
     let (json, totals) = (place.json("report in.mspy"), place.totals("in.mspy"));
     assert_eq!(place.run("report in.mspy -f folded").stderr, b"");
     for (pointer, value) in expected["figures"].as_object().unwrap() {
