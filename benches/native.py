@@ -43,7 +43,12 @@ def loss(folder: Path) -> Iterator[Row]:
                     seen[name].append((growth(folder / "count", 5) - quiet) / 1e6)
     lost = {name: median(values) for name, values in seen.items()}
     yield from ((f"{name}: the target loses", value, "µs/tick", None) for name, value in lost.items())
-    yield "perf engine: loss over that of perf record", lost["perf, 0 idle threads"] / lost["perf record"], "times", 1.15
+    yield (
+        "perf engine: loss over that of perf record",
+        lost["perf, 0 idle threads"] / lost["perf record"],
+        "times",
+        1.15,
+    )
     for engine in "perf", "ptrace":
         ratio = lost[f"{engine}, 200 idle threads"] / lost[f"{engine}, 0 idle threads"]
         yield f"{engine} engine: loss with 200 idle threads over that with none", ratio, "times", 1.1

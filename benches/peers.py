@@ -16,7 +16,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, quantiles
 
-from benches.common import ROOT, SPY, TOOLS, Row, cpu_seconds, growth, main, peak_megabytes, print_table, running, sampling
+from benches.common import (
+    ROOT,
+    SPY,
+    TOOLS,
+    Row,
+    cpu_seconds,
+    growth,
+    main,
+    peak_megabytes,
+    print_table,
+    running,
+    sampling,
+)
 
 ROUNDS = int(os.environ.get("ROUNDS", 3))
 WARM_UP_S = 0.8
@@ -63,7 +75,11 @@ PROFILERS = [
     Profiler("py-spy --native", "3.13", PY_SPY + " --native"),
     Profiler("py-spy --nonblocking", "3.13", PY_SPY + " --nonblocking"),
     Profiler("Austin", "3.13", f"{TOOLS}/3.13/bin/austin" + " -p {pid} -i {interval} -x {seconds} -o out"),
-    Profiler("perf (no Python frames)", "3.13", "perf record -e cpu-clock -g --call-graph dwarf -F {rate} -p {pid} -o out -- sleep {seconds}"),
+    Profiler(
+        "perf (no Python frames)",
+        "3.13",
+        "perf record -e cpu-clock -g --call-graph dwarf -F {rate} -p {pid} -o out -- sleep {seconds}",
+    ),
 ]
 
 
@@ -80,7 +96,9 @@ def meter(profiler: Profiler, folder: Path, mode: str) -> list[str | Path]:
 def never_existed(stack: str) -> bool:
     """Whether a stack mixes the two chains of calls, or skips a link of one."""
     links = re.findall(r"\b(ant|bee)_(\d)\b", stack)
-    return bool(links) and (links != [(links[0][0], str(depth)) for depth in range(len(links))] or "shuffle_do" not in stack)
+    return bool(links) and (
+        links != [(links[0][0], str(depth)) for depth in range(len(links))] or "shuffle_do" not in stack
+    )
 
 
 def cost(folder: Path) -> Iterator[Row]:
@@ -105,7 +123,9 @@ def cost(folder: Path) -> Iterator[Row]:
         stacks = profiler.stacks(folder)
         false = sum(ticks for stack, ticks in stacks.items() if never_existed(stack))
         truth = [100 * false / max(stacks.total(), 1), max(0, 100 - stacks.total() / 30)]
-        cells = [f"{median(values):.1f}" for values in figures.values()] + [f"{it:.1f}" if stacks else "-" for it in truth]
+        cells = [f"{median(values):.1f}" for values in figures.values()] + [
+            f"{it:.1f}" if stacks else "-" for it in truth
+        ]
         table.append([profiler.name, *cells, f"{(folder / 'out').stat().st_size / (stacks.total() or 3000):.1f}"])
     print_table(table)
 
