@@ -20,7 +20,9 @@ Function = Callable[..., Any]
 # is under way, and the wall and CPU time of the other calls. They are indexed by literals, which is fastest.
 Totals = list[float]
 
-# Reading the CPU clock is a system call, and takes too long beside a loop over fewer agents than this.
+# Reading the CPU clock is a system call, and takes too long beside calls that are shorter than this on average.
+SHORT_CALL_S = 0.0005
+# A loop over fewer agents than this, all of one class, takes the shortest way through its wrapper.
 FEW_AGENTS = 16
 SEND_NUMBERS = 8192
 SEND_EVERY_S = 0.5
@@ -117,23 +119,29 @@ class Counter:
         return found
 
     def timed(self, totals: Totals, original: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        """One call, by both clocks. The time of a call inside another of the same operation is counted already."""
+        """Makes one call. The time of a call inside another of the same operation is counted already."""
         totals[0] += 1.0
         if totals[3]:
             return original(*arguments, **keywords)
-        totals[3], covered, cpu, start = 1.0, self.covered, thread_time(), perf_counter()
+        is_short = totals[2] + totals[4] < SHORT_CALL_S * (totals[0] - 1.0)
+        totals[3], covered, cpu, start = 1.0, self.covered, 0.0 if is_short else thread_time(), perf_counter()
         try:
             return original(*arguments, **keywords)
         finally:
             wall = perf_counter() - start
-            totals[5] += thread_time() - cpu
-            totals[4] += wall
+            if is_short:
+                totals[2] += wall
+            else:
+                totals[5] += thread_time() - cpu
+                totals[4] += wall
             totals[3], self.covered = 0.0, covered + wall
 
     def census(self, agent_set: Any, members: Any, is_weak: bool) -> dict[type, int]:
         """A set's members by class. The model's own sets need not be gone through."""
         by_class = getattr(self.model, "_agents_by_type", {})
         if agent_set is getattr(self.model, "_all_agents", None):
+            if len(by_class) == 1:
+                return dict.fromkeys(by_class, len(members))
             sizes = {cls: size for cls, group in by_class.items() if (size := len(group))}
             if sum(sizes.values()) == len(members):
                 return sizes
@@ -161,7 +169,7 @@ class Counter:
 
     def counted_loop(counter, original: Function, kind: str, members_of: Function, is_weak: bool) -> Function:
         # The totals of loops over a few agents of one class, by method and class. None is the class of no agents.
-        known: dict[str, dict[type | None, Totals]] = collections.defaultdict(dict)
+        known: dict[str, dict[type | None, Totals]] = {}
 
         def loop(self: Any, method: Any, *arguments: Any, **keywords: Any) -> Any:
             if not counter.is_on:
@@ -188,7 +196,8 @@ class Counter:
             try:
                 totals = known[name][cls]
             except KeyError:
-                totals = known[name][cls] = counter.totals(kind, cls.__name__ if cls else "(empty)", name)
+                totals = counter.totals(kind, cls.__name__ if cls else "(empty)", name)
+                known.setdefault(name, {})[cls] = totals
             totals[0] += 1.0
             if cls is not None:
                 totals[1] += size

@@ -29,7 +29,9 @@ def show_page(profile: Profile) -> None:
 def profile_model(shell: Any, words: list[str]) -> None:
     """The command reads the options and prints the report. The model runs here, where its class is."""
     profile = Profile()
-    sampler = Sampler("profile", [f"--output={profile.path}", *words])
+    sampler = Sampler(
+        "profile", [f"--output={profile.path}", "--lines", *(word for word in words if word != "--lines")]
+    )
     try:
         with sampler.running() as channel:
             if (job := channel.receive()) is not None:

@@ -89,7 +89,7 @@ pub struct Calls {
     /// Their time. One inside another adds nothing.
     #[prost(uint64, tag = "4")]
     pub wall_ns: u64,
-    /// The part of that in which the thread ran. It is not read for events and for loops over a few agents.
+    /// The part of that in which the thread ran. It is not read for events and for short calls.
     #[prost(uint64, optional, tag = "5")]
     pub cpu_ns: Option<u64>,
 }

@@ -15,7 +15,11 @@ pub fn write(report: &Report, out: &mut dyn Write) -> Result<()> {
     if let Some(comparison) = report.profile.analyses().model.sizes() {
         return super::sizes::write_csv(&comparison, out);
     }
-    let models = report.profile.analyses().model.models_with_steps();
+    let mut models = report.profile.analyses().model.models_with_steps();
+    // Nothing in a row would tell a counted model's steps from those sampled beside it, as in its workers.
+    if models.iter().any(|model| model.sample_every.is_some()) {
+        models.retain(|model| model.sample_every.is_some());
+    }
     ensure!(!models.is_empty(), NO_MODEL);
     ensure!(models.iter().any(|model| !model.steps.is_empty()), "csv has a row for each step, and no step was counted");
     let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(out);

@@ -4,5 +4,6 @@ mod daemon;
 mod interactive;
 mod model;
 mod mpi;
+mod python;
 mod sampling;
 mod views;
