@@ -45,7 +45,9 @@ fn public() -> Command {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut public(), "modelly-spy", &mut script);
-    Destination::Stdout.write(|out| Ok(out.write_all(&script)?))?;
+    // For bash, clap_complete 4.6 spells a name that has a hyphen in two ways, and then completes no option.
+    let script = String::from_utf8(script)?.replace("modelly__subcmd__spy", "modelly__spy");
+    Destination::Stdout.write(|out| Ok(out.write_all(script.as_bytes())?))?;
     Ok(ExitCode::SUCCESS)
 }
 
