@@ -16,6 +16,8 @@ from typing import Any
 from ._command import output_of
 
 TOP = 15
+# Only the top of the page shows in a notebook, where the tables are printed anyway.
+FLAME_GRAPH_FIRST = "<style>main { display: flex; flex-direction: column } #flame { order: -1 }</style>"
 
 
 @dataclass(slots=True)
@@ -102,7 +104,7 @@ class Profile:
 
     def _repr_html_(self) -> str:
         """The HTML report, in a frame that keeps its scripts and the notebook's apart."""
-        page = html.escape(self._render("--format=html", "--output=-", "--lines"))
+        page = html.escape(self._render("--format=html", "--output=-", "--lines") + FLAME_GRAPH_FIRST)
         return f'<iframe sandbox="allow-scripts" style="width:100%;height:640px;border:0" srcdoc="{page}"></iframe>'
 
 

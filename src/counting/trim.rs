@@ -91,9 +91,8 @@ impl Trim {
         let has = |part| parts[root..].contains(&part);
         let is_caller = sample.thread.tid == self.caller.thread;
         let is_kernels = has(Part::Kernel) || (self.is_notebook() && sample.thread.name.starts_with(KERNEL_THREADS));
-        if has(Part::Control) || (root > 0 && root == parts.len()) {
-            return false;
-        } else if is_kernels && !is_caller && !has(Part::InCell) && !has(Part::Cell) {
+        let is_users = is_caller || has(Part::InCell) || has(Part::Cell);
+        if has(Part::Control) || (root > 0 && root == parts.len()) || (is_kernels && !is_users) {
             return false;
         }
 

@@ -92,14 +92,18 @@ impl Growth {
             (None, Some(it)) => (it.owner.as_str(), it.parts.iter().find_map(|part| part.line.clone())),
             (None, None) => ("agent", None),
         };
+        // The other classes' fixed costs can hide its growth in the loop's.
+        let class = self.parts.iter().find(|class| !self.grows() && class.grows());
+        let subject =
+            class.map_or(self.operation.clone(), |class| format!("{} in {}", class.operation, self.operation));
+        let Self { growth, exponent, .. } = class.unwrap_or(self);
         format!(
-            "{}: us per agent grows {:.1}x from N={} to N={} (about N^{:.1}): each {who} probably scans the \
+            "{subject}: us per agent grows {:.1}x from N={} to N={} (about N^{:.1}): each {who} probably scans the \
              population{}. Run {LINT} and look for MDL101 / MDL102",
-            self.operation,
-            self.growth.unwrap_or_default(),
+            growth.unwrap_or_default(),
             sizes[0],
             sizes[sizes.len() - 1],
-            self.exponent.unwrap_or_default(),
+            exponent.unwrap_or_default(),
             line.map_or(String::new(), |line| format!(" ({line})")),
         )
     }
@@ -113,7 +117,8 @@ impl Comparison {
         let whole = Growth::new("whole step", 1.0, runs, |(tally, _)| Some(tally.wall_s / tally.agent_steps * 1e6));
         let rows = largest.operations.iter().map(|it| (it, Growth::of_operation(it, runs)));
         let rows: Vec<_> = rows.filter(|(_, row)| row.us_per_agent.iter().any(Option::is_some)).collect();
-        let growing = rows.iter().filter(|(it, row)| (is_loop(&it.kind) || it.kind == DIRECT) && row.grows());
+        let loops = rows.iter().filter(|(it, _)| is_loop(&it.kind) || it.kind == DIRECT);
+        let growing = loops.filter(|(_, row)| row.grows() || row.parts.iter().any(Growth::grows));
         let mut hints: Vec<_> = growing.map(|(it, row)| row.hint(Some(it), &sizes)).collect();
         hints.extend((hints.is_empty() && whole.grows()).then(|| whole.hint(None, &sizes)));
         Some(Self {

@@ -35,7 +35,7 @@ fn the_manual_and_the_completions_are_read_by_their_programs() {
     assert_has(&succeed(page), &["--sizes", "EXAMPLES", "modelly-spy profile model.py:MyModel"]);
     let script = succeed(setup.spy("completions bash").output().unwrap());
     std::fs::write(setup.path("script"), script).unwrap();
-    let typing = "source script; COMP_WORDS=(modelly-spy profile --siz); COMP_CWORD=2; \
+    let typing = "source ./script; COMP_WORDS=(modelly-spy profile --siz); COMP_CWORD=2; \
                   $(complete -p modelly-spy | grep -o '_modelly[^ ]*') modelly-spy --siz profile; echo ${COMPREPLY[*]}";
     assert_eq!(succeed(setup.command("bash").args(["-c", typing]).output().unwrap()), "--sizes --size-param\n");
 }

@@ -80,9 +80,9 @@ fn mesa_is_counted_too() {
 #[test]
 fn sizes_name_the_class_that_scans() {
     let (python, setup) = (need!(python("3.13")), with_models());
-    let words = "models.py:Town --sizes 4000,200 --steps 20 -o sizes.json";
+    let words = "models.py:Town --sizes 8000,500 --steps 15 -o sizes.json";
     let text = succeed(profile(&setup, &python, words).output().unwrap());
-    assert_has(&text, &["N=200 us/agent", "N=4000 us/agent", "whole step", "each Gossip probably scans", "MDL101"]);
+    assert_has(&text, &["N=500 us/agent", "N=8000 us/agent", "whole step", "each Gossip probably scans", "MDL101"]);
     let report: Value = serde_json::from_str(&read_to_string(setup.path("sizes.json")).unwrap()).unwrap();
     assert_eq!(report["operations"][1]["parts"][0]["operation"], "Gossip");
 }
