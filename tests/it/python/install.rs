@@ -90,6 +90,11 @@ fn cargo_installs_from_a_git_url() {
     let (venv, target) = (environment(&setup, &python), Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["install", "--locked", "--debug", "--git", &format!("file://{}", repository.display()), "modelly-spy"]);
-    run(cargo.arg("--root").arg(&venv).arg("--target-dir").arg(target).current_dir(setup.folder.path()));
+    // It builds its binary in the place of the one under test, and then takes it away.
+    let (tested, kept) = (env!("CARGO_BIN_EXE_modelly-spy"), tempfile::tempdir_in(target).unwrap());
+    std::fs::hard_link(tested, kept.path().join("binary")).unwrap();
+    let installed = cargo.arg("--root").arg(&venv).arg("--target-dir").arg(target).output();
+    std::fs::rename(kept.path().join("binary"), tested).unwrap();
+    succeed(installed.unwrap());
     does_the_main_job(&setup, &venv);
 }
