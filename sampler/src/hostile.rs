@@ -3,13 +3,20 @@
 
 use std::sync::Arc;
 
-use crate::arch::{REGISTERS, Registers};
+use crate::arch::{PAGE, REGISTERS, Registers};
 use crate::memory::Memory;
+pub use crate::mpi::log::hostile::shim_log;
+use crate::probe::hostile::read;
 use crate::python::{Layout, Runtime, RuntimeSymbols};
 use crate::snapshot::Snapshot;
 use crate::unwind::{Cfi, Sections, State};
 
 const BASE: u64 = 0x10000;
+/// Where the names of the classes that readers look for are, a page each.
+const NAMES_AT: u64 = 0x1000_0000;
+const NAMES: [&str; 12] =
+    ["code", "int", "float", "str", "tuple", "list", "set", "dict", "dict_keys", "cell", "method", "function"];
+const EXPRESSIONS: [&str; 5] = ["model", "len(model)", "model[1]", "keys(model)[0]", "model.a or model['a']"];
 
 /// Memory in which each two bytes become a word, most of them pointers into it or small numbers, so that readers get
 /// further than their first step.
@@ -19,16 +26,20 @@ fn memory(bytes: &[u8]) -> Snapshot {
         (value, 0..=3) => BASE + 8 * (value % pairs.len() as u64),
         (_, 4) => 0,
         (value, 5) => value & 0xff,
+        (value, 6) if value % 2 == 0 => NAMES_AT + PAGE * (value / 2 % NAMES.len() as u64),
         (value, 6) => value.wrapping_mul(0x9e37_79b9_7f4a_7c15),
         (value, _) => !value,
     };
     let mut snapshot = Snapshot::new(0, Registers(std::array::from_fn(|index| pairs.get(index).map(word))));
     snapshot.add(BASE, &Vec::from_iter(pairs.iter().flat_map(|pair| word(pair).to_ne_bytes())));
+    for (name, index) in NAMES.iter().zip(0..) {
+        snapshot.add(NAMES_AT + PAGE * index, &[name.as_bytes(), &[0; 256]].concat());
+    }
     snapshot
 }
 
 /// Reads `bytes` as the memory of an interpreter of each kind. Gives how many frames were found.
-fn interpreter(bytes: &[u8]) -> usize {
+pub fn interpreter(bytes: &[u8]) -> usize {
     let mut memory = memory(bytes);
     let mut offsets = Snapshot::default();
     offsets.add(BASE, &Vec::from_iter(bytes.iter().flat_map(|byte| u64::from(*byte).to_ne_bytes())));
@@ -36,6 +47,7 @@ fn interpreter(bytes: &[u8]) -> usize {
     for layout in (11..=15).filter_map(|minor| Layout::of(0x0300_00f0 | minor << 16, BASE, &offsets)) {
         let layout = Layout { interpreters_head: 0, threads_head: 16, interpreter_next: 8, ..layout };
         let symbols = RuntimeSymbols { cell_type: Some(BASE), ..RuntimeSymbols::default() };
+        EXPRESSIONS.iter().for_each(|expression| drop(read(&layout, &memory, BASE, expression)));
         let mut runtime = Runtime::new(Arc::new(layout), BASE, &symbols, 0, 0);
         for state in runtime.thread_states(&memory).iter().take(2) {
             memory.thread_state = Some(state.address);
@@ -47,7 +59,7 @@ fn interpreter(bytes: &[u8]) -> usize {
 }
 
 /// Reads `section` as unwind rules of both kinds, and applies them to `stack`. Gives how many applied.
-fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
+pub fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
     let stack = memory(stack);
     let sections = [
         Sections { eh_frame: (0, section.into()), ..Sections::default() },

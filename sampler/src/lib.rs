@@ -13,8 +13,8 @@ mod decode;
 pub mod discover;
 mod engine;
 mod event;
-#[cfg(test)]
-mod hostile;
+#[cfg(any(test, feature = "hostile"))]
+pub mod hostile;
 pub mod inspect;
 mod join;
 pub mod memory;

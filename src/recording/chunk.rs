@@ -10,7 +10,9 @@ use prost::Message;
 
 /// Starts every recording. The high bit and the line ending show a transfer that treated the file as text.
 pub const MAGIC: [u8; 8] = *b"\x89MSPY\r\n\x1a";
+/// The version of the format that is written.
 pub const VERSION: u32 = 1;
+/// The magic and the version.
 pub const FILE_HEADER_BYTES: usize = MAGIC.len() + 4;
 /// The most that a chunk may hold, before or after compression.
 pub const MAX_CHUNK_BYTES: usize = 64 << 20;
@@ -30,6 +32,7 @@ pub struct Chunk {
     /// Counts the run's batches from 1. A spare copy of earlier definitions has 0.
     #[prost(uint64, tag = "2")]
     pub sequence: u64,
+    /// How long the run had lasted.
     #[prost(uint64, tag = "3")]
     pub elapsed_us: u64,
     /// How far the events reach back from `elapsed_us`.
@@ -38,6 +41,7 @@ pub struct Chunk {
     /// How far they reach beyond it.
     #[prost(uint64, tag = "5")]
     pub after_us: u64,
+    /// Whether it is the run's last.
     #[prost(bool, tag = "6")]
     pub finished: bool,
     /// The length of each table before `definitions`.
@@ -52,7 +56,7 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub fn is_spare(&self) -> bool {
+    pub(super) fn is_spare(&self) -> bool {
         self.sequence == 0
     }
 
@@ -65,11 +69,12 @@ impl Chunk {
     }
 }
 
-pub fn check_size(bytes: usize) -> Result<()> {
+pub(super) fn check_size(bytes: usize) -> Result<()> {
     ensure!(bytes <= MAX_CHUNK_BYTES, "a chunk of {bytes} bytes is over the limit of {} MiB", MAX_CHUNK_BYTES >> 20);
     Ok(())
 }
 
+/// What a recording starts with.
 pub fn file_header() -> Vec<u8> {
     [&MAGIC[..], &VERSION.to_le_bytes()].concat()
 }
@@ -85,6 +90,7 @@ pub struct Scanner {
 }
 
 impl Scanner {
+    /// Starts at a byte of the file.
     pub fn at(position: u64) -> Self {
         Self { position, window: Vec::new(), window_start: 0, wasted: 0 }
     }

@@ -2,7 +2,7 @@
 //!
 //! `docs/recording-format.md` describes the bytes.
 
-mod chunk;
+pub mod chunk;
 mod columns;
 pub mod counts;
 mod definitions;

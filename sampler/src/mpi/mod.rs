@@ -5,7 +5,7 @@ mod collector;
 mod counts;
 mod install;
 pub mod layout;
-mod log;
+pub(crate) mod log;
 mod numbers;
 
 pub use binaries::{Binaries, function_start};

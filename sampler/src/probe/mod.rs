@@ -6,6 +6,8 @@
 mod describe;
 mod evaluate;
 mod expression;
+#[cfg(any(test, feature = "hostile"))]
+pub(crate) mod hostile;
 mod instances;
 mod objects;
 mod offsets;

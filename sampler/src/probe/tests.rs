@@ -7,12 +7,10 @@ use proptest::prelude::*;
 use support::{PYTHONS, Target, fixture, need, python, scratch};
 
 use super::Expression;
-use super::evaluate::Evaluator;
-use super::objects::{Classes, Objects, Recent};
+use super::hostile::read;
 use super::offsets::{self, Offsets};
 use crate::memory::{Live, Memory};
 use crate::python::{Layout, Runtime};
-use crate::snapshot::Snapshot;
 use crate::space::{AddressSpace, Registry};
 
 /// What `objects.py` holds. `None` is for what must not be read.
@@ -56,22 +54,6 @@ fn start(python: &std::path::Path) -> (Target, Live, Layout, u64) {
     let (root, live) = (target.line().parse().unwrap(), Live { tid: target.child.id() as i32 });
     let runtime = Runtime::find(&AddressSpace::new(live, &mut Registry::default()), &live).unwrap().unwrap();
     (target, live, *runtime.layout, root)
-}
-
-fn read(layout: &Layout, live: &dyn Memory, root: u64, expression: &str) -> Option<String> {
-    let (offsets, mut classes, tick) = (Offsets::of(layout), Classes::default(), Snapshot::default());
-    let objects = Objects { layout, offsets: &offsets, live, classes: &mut classes, recent: Recent::default() };
-    let mut evaluator = Evaluator {
-        objects,
-        tick: &tick,
-        frames: &[],
-        at: 0,
-        model: Some(root),
-        group: None,
-        watches: None,
-        late: false,
-    };
-    evaluator.text(&expression.parse().unwrap()).map(|text| text.to_string())
 }
 
 #[test]

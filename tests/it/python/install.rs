@@ -77,7 +77,7 @@ fn cargo_installs_from_a_git_url() {
     let _ = std::fs::remove_dir_all(&repository);
     run(Command::new(&git).args(["init", "--quiet", "--bare"]).arg(&repository));
     for words in [
-        "add Cargo.toml Cargo.lock src sampler symbolizer python tests/support",
+        "add Cargo.toml Cargo.lock src sampler symbolizer python tests/support fuzz",
         "-c user.name=test -c user.email=test@localhost commit --quiet --no-gpg-sign --no-verify --message=Sources",
     ] {
         let mut command = Command::new(&git);

@@ -1,5 +1,10 @@
 //! Reading one rank's log. The rank can write anything there, so all of it is checked, and damage ends the reading.
 
+#[cfg(any(test, feature = "hostile"))]
+pub mod hostile;
+#[cfg(test)]
+mod tests;
+
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,8 +13,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use memmap2::MmapRaw;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 
-use super::layout::{Log, MAGIC, MAX_FRAMES, MAX_RANKS, MAX_SITES, MAX_TEXT, MIXED, Ring, definition};
 use super::{Count, Counts, Numbers};
+use crate::mpi::layout::{Log, MAGIC, MAX_FRAMES, MAX_RANKS, MAX_SITES, MAX_TEXT, MIXED, Ring, definition};
 
 /// Pages that have been read are given back to the kernel in blocks of this size, so a ring costs only its backlog.
 const BLOCK: u64 = 1 << 18;
@@ -78,7 +83,7 @@ pub struct Update {
     pub wall_ns: u64,
     /// How much of that it spent in MPI, a call still under way included.
     pub mpi_ns: u64,
-    /// What counts its iterations: 0, or one of [`super::layout::marker`].
+    /// What counts its iterations: 0, or one of [`crate::mpi::layout::marker`].
     pub marker: u64,
     /// Its latest iteration.
     pub iteration: u64,
@@ -90,7 +95,7 @@ pub struct Update {
     pub counts: Vec<Counts>,
     /// New messages: the receiver's world rank, how many, and their bytes.
     pub sent: Vec<[u64; 3]>,
-    /// Whole records of [`super::layout::event`], not checked.
+    /// Whole records of [`crate::mpi::layout::event`], not checked.
     pub trace: Vec<u8>,
     /// Whether the trace has ended early.
     pub trace_cut: bool,
@@ -296,107 +301,5 @@ impl Reader {
             _ => return None,
         }
         Some(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::FileExt;
-    use std::sync::atomic::Ordering::Relaxed;
-
-    use nix::sys::memfd::{MFdFlags, memfd_create};
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    fn memory(sealed: bool) -> File {
-        let file = File::from(memfd_create("log", MFdFlags::MFD_ALLOW_SEALING).unwrap());
-        file.set_len(size_of::<Log>() as u64).unwrap();
-        file.write_all_at(&[MAGIC, 1, 4, 1000].map(u64::to_ne_bytes).concat(), 0).unwrap();
-        if sealed {
-            fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).unwrap();
-        }
-        file
-    }
-
-    fn push<const SIZE: usize>(ring: &Ring<SIZE>, record: &[u8]) {
-        for &byte in record {
-            let at = ring.head.fetch_add(1, Relaxed) as usize % SIZE;
-            // SAFETY: inside the ring, which no other thread uses.
-            unsafe { ring.bytes.get().cast::<u8>().add(at).write(byte) };
-        }
-    }
-
-    /// A log with one site, which has an empty stack.
-    fn reader() -> Reader {
-        let reader = Reader::open(&memory(true), 0, 1).unwrap();
-        push(&reader.memory.log().definitions, &[1, 1, b'f', 2, 0, 3, 0, 0]);
-        reader
-    }
-
-    #[test]
-    fn a_log_that_could_shrink_is_refused() {
-        assert!(Reader::open(&memory(false), 0, 1).is_err());
-    }
-
-    #[test]
-    fn calls_are_counted_once_whether_logged_or_still_in_their_counter() {
-        let mut reader = reader();
-        let set = |reader: &Reader, iteration, calls| {
-            let counter = &reader.memory.log().counters[0];
-            counter.iteration.store(iteration, Relaxed);
-            counter.totals[0].store(calls, Relaxed);
-        };
-        set(&reader, 1, 2);
-        reader.read(2000).unwrap();
-        push(&reader.memory.log().iterations, &[0, 1, 5, 0, 0]);
-        set(&reader, 9 | MIXED, 12);
-        reader.read(3000).unwrap();
-        let update = reader.take().unwrap();
-        let counts: Vec<_> =
-            Counts::unpack(&update.counts[0].packed).map(|count| (count.iteration, count.amounts[0])).collect();
-        assert_eq!(counts, [(Some(1), 2), (Some(1), 3), (None, 7)]);
-        assert_eq!(update.wall_ns, 2000);
-    }
-
-    #[test]
-    fn a_record_is_whole_across_the_end_of_its_ring() {
-        let mut reader = reader();
-        let ring = &reader.memory.log().trace;
-        reader.read[0] = size_of_val(&ring.bytes) as u64 - 2;
-        ring.head.store(reader.read[0], Relaxed);
-        push(ring, b"whole");
-        reader.read(2000).unwrap();
-        assert_eq!(reader.take().unwrap().trace, b"whole");
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn any_log_is_read_or_called_damaged(
-            definitions in prop::collection::vec(prop_oneof![9 => 0..7_u8, 1 => any::<u8>()], 0..40),
-            iterations in prop::collection::vec(prop_oneof![0..2_u8, any::<u8>()], 0..40),
-            words in any::<[u64; 7]>(),
-            wild_head in prop::bool::weighted(0.1),
-        ) {
-            let mut reader = reader();
-            let log = reader.memory.log();
-            push(&log.definitions, &definitions);
-            push(&log.iterations, &iterations);
-            let counter = &log.counters[0];
-            let places = [&log.ended, &log.mpi_ns, &log.calling_since, &counter.iteration, &counter.totals[0], &log.sent[2][1]];
-            places.iter().zip(words).for_each(|(place, word)| place.store(word, Relaxed));
-            if wild_head {
-                log.trace.head.store(words[6] | 1 << 40, Relaxed);
-            }
-            let read = reader.read(2000);
-            prop_assert!(!wild_head || read.is_err());
-            let update = &reader.update;
-            prop_assert!(update.mpi_ns <= update.wall_ns);
-            prop_assert!(update.counts.iter().flat_map(|part| &part.sites).all(|&site| (site as usize) < update.sites.len()));
-            prop_assert!(update.comms.iter().flatten().all(|&member| member < 4));
-        }
     }
 }
