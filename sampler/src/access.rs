@@ -57,6 +57,17 @@ pub(crate) fn try_ptrace() -> io::Result<()> {
     }
 }
 
+/// Why the kernel's tick cannot be trusted at this rate, if it cannot. Near its limit, which it lowers by itself, the
+/// kernel drops ticks without counting them.
+pub(crate) fn throttle(rate_hz: f64) -> Option<String> {
+    let most = kernel_setting("perf_event_max_sample_rate").filter(|most| 2.0 * rate_hz > *most as f64)?;
+    Some(format!(
+        "the kernel throttles perf_event at this rate; use `--rate {}`, or `sudo sysctl \
+         kernel.perf_event_max_sample_rate=100000`",
+        most / 2
+    ))
+}
+
 pub(crate) fn explain_engine(engine: Engine, error: &io::Error) -> String {
     let name = engine.name();
     let denied = matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Unsupported);

@@ -11,6 +11,8 @@ use crate::tree::{Position, Thread};
 
 /// For how long a sleeping thread keeps its tick, and with it a ring and some descriptors.
 const KEPT_ASLEEP_NS: u64 = 2_000_000_000;
+/// The same when other threads may need the ring's locked memory.
+const KEPT_BRIEFLY_NS: u64 = 10_000_000;
 const RETRY_AFTER_NS: u64 = 1_000_000_000;
 
 /// The engines, and which of them may be used.
@@ -21,6 +23,7 @@ pub struct Assigner {
     pub named: Option<Engine>,
     /// How many threads were running at the last look.
     pub running: usize,
+    rate_hz: f64,
     unusable: Vec<Engine>,
 }
 
@@ -37,7 +40,7 @@ pub fn ids(key: u64) -> (i32, i32) {
 impl Assigner {
     /// `named` is `None` for `auto`.
     pub fn new(named: Option<Engine>, period_ns: f64) -> Self {
-        Self { engines: Engines::new(period_ns), named, running: 1, unusable: Vec::new() }
+        Self { engines: Engines::new(period_ns), named, running: 1, rate_hz: 1e9 / period_ns, unusable: Vec::new() }
     }
 
     /// The engine for a process with this interpreter, when no thread of it needs another.
@@ -53,8 +56,11 @@ impl Assigner {
     /// Gets the usual engine ready for a process, so that the first tick does not wait for that, and gives it.
     pub fn prepare(&mut self, layout: Option<&Layout>, outbox: &mut Outbox) -> Result<Engine, String> {
         let engine = self.usual(layout);
-        let ready = match engine {
-            Engine::Bpf => self.engines.prepare_bpf(layout).map_err(|error| access::explain_engine(engine, &error)),
+        let ready = match (engine, access::throttle(self.rate_hz)) {
+            (Engine::Bpf | Engine::Perf, Some(reason)) => Err(reason),
+            (Engine::Bpf, _) => {
+                self.engines.prepare_bpf(layout).map_err(|error| access::explain_engine(engine, &error))
+            }
             _ => engine.check(),
         };
         match ready {
@@ -63,6 +69,17 @@ impl Assigner {
                 self.prepare(layout, outbox).map_err(|also| format!("{reason}, and {also}"))
             }
             other => other.map(|()| engine),
+        }
+    }
+
+    /// Leaves the kernel's tick, or says that it falls short, if the kernel has begun to throttle it.
+    pub fn mind_throttle(&mut self, outbox: &mut Outbox) {
+        let is_usable = |engine: &Engine| !self.unusable.contains(engine) && self.named.is_none_or(|it| it == *engine);
+        let ticking = Vec::from_iter([Engine::Bpf, Engine::Perf].into_iter().filter(is_usable));
+        let Some(reason) = ticking.first().and_then(|_| access::throttle(self.rate_hz)) else { return };
+        match self.named {
+            Some(_) => outbox.say(Event::Notice, format!("ticks may be missing, since {reason}")),
+            None => ticking.into_iter().for_each(|engine| self.give_up(engine, &reason, outbox)),
         }
     }
 
@@ -82,6 +99,7 @@ impl Assigner {
                 .deepest
                 .map_or(u64::MAX, |deepest| deepest.saturating_mul(2).max(4096) + 4096)
                 .min(1 << 16),
+            is_new: thread.deepest.is_none(),
             among: self.running,
         }
     }
@@ -140,8 +158,9 @@ impl Assigner {
     /// Brings a thread's tick up to date with what decoding has shown, or ends it.
     pub fn steer(&mut self, thread: &mut Thread, layout: Option<&Layout>, time: u64, outbox: &mut Outbox) {
         let Some(mut ticking) = thread.ticking.take() else { return };
-        let is_wanted =
-            ticking.engine() == self.choose(thread, layout, time) && time < thread.last_ran.0 + KEPT_ASLEEP_NS;
+        let is_in_the_way = ticking.engine() == Engine::Perf && self.engines.is_short_of_rings();
+        let kept_until = thread.last_ran.0 + if is_in_the_way { KEPT_BRIEFLY_NS } else { KEPT_ASLEEP_NS };
+        let is_wanted = ticking.engine() == self.choose(thread, layout, time) && time < kept_until;
         let keep = is_wanted && self.engines.update(&mut ticking, &self.need(thread, layout));
         thread.ticking = Some(ticking);
         if !keep {

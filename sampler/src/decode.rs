@@ -21,6 +21,8 @@ const BEYOND_A_GAP: u64 = 32 << 10;
 pub struct Round<'a> {
     /// The last tick. Its time also tells this round from others.
     pub moment: Moment,
+    /// The time between ticks.
+    pub period_ns: f64,
     /// The binaries of all processes.
     pub registry: &'a mut Registry,
     /// Where samples go.
@@ -134,7 +136,7 @@ impl Round<'_> {
         asleep: bool,
     ) -> Option<Findings> {
         let (python, probes) = (program.python.as_ref()?, self.probes?);
-        let prober = program.prober.get_or_insert_with(|| Prober::new(probes.clone(), &python.layout));
+        let prober = program.prober.get_or_insert_with(|| Prober::new(probes.clone(), &python.layout, self.period_ns));
         let live = live.as_ref().map(|live| live as &dyn Memory);
         let mut found = prober.probe(&mut thread.probed, frames, snapshot, live);
         // A sleeper is not copied again, but while it holds still its memory is as it was at the tick.

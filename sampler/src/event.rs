@@ -112,6 +112,22 @@ pub enum Frame {
     Truncated,
 }
 
+impl Frame {
+    /// Whether `other` is sure to be shown as this is.
+    pub fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Python { code, line, class, notes }, Self::Python { code: a, line: b, class: c, notes: d }) => {
+                Arc::ptr_eq(code, a) && (line, class, notes) == (b, c, d)
+            }
+            (
+                Self::Native { binary, address, interpreter, .. },
+                Self::Native { binary: a, address: b, interpreter: c, .. },
+            ) => Arc::ptr_eq(binary, a) && (address, interpreter) == (b, c),
+            _ => false,
+        }
+    }
+}
+
 /// What a thread was doing.
 #[derive(Debug, Default)]
 pub struct Stack {

@@ -1,6 +1,6 @@
 //! What every engine fills at a tick, and what says which memory to put in it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::IoSliceMut;
 use std::ops::Range;
 
@@ -65,6 +65,8 @@ pub struct Snapshot {
     pub thread_state: Option<u64>,
     blocks: Vec<Block>,
     bytes: Vec<u8>,
+    /// The block of the last read, which most often has the next as well.
+    last_read: Cell<usize>,
 }
 
 thread_local! {
@@ -87,7 +89,7 @@ impl Snapshot {
     /// A snapshot with no memory yet.
     pub fn new(time: u64, registers: Registers) -> Self {
         let (blocks, bytes) = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
-        Self { time, registers, thread_state: None, blocks, bytes }
+        Self { time, registers, thread_state: None, blocks, bytes, last_read: Cell::new(0) }
     }
 
     /// Adds a copy of the memory at `address`. It can be read after [`Self::seal`].
@@ -107,15 +109,26 @@ impl Snapshot {
     /// Orders the blocks and drops those inside others, so that both their starts and their ends rise. The last block
     /// that starts at or before an address is then the one that reaches furthest.
     pub fn seal(&mut self) {
-        self.blocks.sort_by_key(|block| (block.address, !block.length));
-        self.blocks.dedup_by(|next, kept| next.end() <= kept.end());
+        self.blocks.sort_unstable_by_key(|block| block.address);
+        self.blocks.dedup_by(|next, kept| {
+            if next.address == kept.address && next.length > kept.length {
+                std::mem::swap(next, kept);
+            }
+            next.end() <= kept.end()
+        });
     }
 
     /// The copy of `length` bytes at `address`.
     pub fn get(&self, address: u64, length: usize) -> Option<&[u8]> {
-        let block = self.blocks[..self.blocks.partition_point(|block| block.address <= address)].last()?;
-        let start = usize::try_from(address - block.address).ok()?;
-        self.bytes[block.offset..][..block.length].get(start..start.checked_add(length)?)
+        let within = |index: usize| {
+            let block = self.blocks.get(index)?;
+            let start = usize::try_from(address.checked_sub(block.address)?).ok()?;
+            self.bytes[block.offset..][..block.length].get(start..start.checked_add(length)?)
+        };
+        within(self.last_read.get()).or_else(|| {
+            self.last_read.set(self.blocks.partition_point(|block| block.address <= address).checked_sub(1)?);
+            within(self.last_read.get())
+        })
     }
 
     /// How far above `address` the copy reaches without a hole.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustc_hash::FxHashMap;
-use sampler::{Activity, Code, Event, ProcessInfo, ThreadInfo};
+use sampler::{Activity, Code, Event, ProcessInfo, Stack, ThreadInfo};
 
 use super::intern::{Cache, Interner};
 use super::names::Names;
@@ -44,6 +44,8 @@ pub struct Recorder {
     /// The frames at each address that has been named.
     native: Cache<(u64, u64, bool), Arc<[u32]>>,
     states: States,
+    /// The last sample's stack, and the id of each of its beginnings. The next one mostly starts in the same way.
+    last: (Arc<Stack>, Vec<u32>),
 }
 
 impl Recorder {
@@ -61,6 +63,7 @@ impl Recorder {
             short_paths,
             native,
             states: States::default(),
+            last: Default::default(),
         }
     }
 
@@ -101,8 +104,14 @@ impl Recorder {
     }
 
     fn sample(&mut self, sample: &sampler::Sample, names: &mut Names) {
-        let frames = sample.stack.frames.iter();
-        let stack = frames.fold(0, |stack, frame| self.push(stack, frame, &sample.thread.process, names));
+        let (frames, mut ids) = (&sample.stack.frames, std::mem::take(&mut self.last.1));
+        ids.truncate(frames.iter().zip(&self.last.0.frames).take_while(|(frame, last)| frame.is_same(last)).count());
+        let mut stack = ids.last().copied().unwrap_or(0);
+        for frame in &frames[ids.len()..] {
+            stack = self.push(stack, frame, &sample.thread.process, names);
+            ids.push(stack);
+        }
+        self.last = (sample.stack.clone(), ids);
         let flags = [
             (flag::RUNNING, sample.activity == Activity::Running),
             (flag::RAN_LAST, sample.activity == Activity::RanLast),

@@ -106,13 +106,13 @@ impl Glancer {
     /// One sample of each thread that is running Python. It takes a few before a model's state is among them.
     pub fn glance(&mut self) -> Vec<Sample> {
         let Program { live, python: Some(python), prober, .. } = &mut self.process.program else { return Vec::new() };
-        let prober = prober.get_or_insert_with(|| Prober::new(self.probes.clone(), &python.layout));
+        let prober = prober.get_or_insert_with(|| Prober::new(self.probes.clone(), &python.layout, f64::INFINITY));
         let mut samples = Vec::new();
         for thread in self.process.threads.values_mut() {
             let reading = thread.plan.python.as_ref().and_then(|state| read(python, state, *live));
             let Some((snapshot, mut reading)) = reading else { continue };
             let found = prober.probe(&mut thread.probed, &mut reading.frames, &Layered(&snapshot, live), Some(live));
-            let frames = join(&mut Vec::new(), reading.frames, reading.ending, python);
+            let frames = join(&[], reading.frames, reading.ending, python);
             samples.push(Sample {
                 thread: thread.info.clone(),
                 time_ns: snapshot.time - self.began,

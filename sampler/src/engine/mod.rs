@@ -41,8 +41,8 @@ impl Engine {
     pub fn check(self) -> Result<(), String> {
         let mut engines = Engines::new(1e9);
         let own = nix::unistd::gettid().as_raw();
-        let need =
-            Need { key: 0, tid: own, run_ns: 0, layout: None, plan: &Plan::default(), stack_bytes: 8192, among: 64 };
+        let plan = &Plan::default();
+        let need = Need { key: 0, tid: own, run_ns: 0, layout: None, plan, stack_bytes: 8192, is_new: true, among: 64 };
         let result = match self {
             Self::Ptrace => access::try_ptrace(),
             _ => engines.start(self, &need).map(drop),
@@ -74,6 +74,8 @@ pub struct Need<'a> {
     pub plan: &'a Plan,
     /// How much stack `perf` is to copy.
     pub stack_bytes: u64,
+    /// Whether that is a guess, for a thread that has given no sample yet.
+    pub is_new: bool,
     /// How many threads are running, and so share the memory for rings.
     pub among: usize,
 }
@@ -89,7 +91,7 @@ pub struct Ticking {
 
 enum Output {
     Bpf { key: u64, layout: Option<Box<Layout>>, plan: Plan, _links: [OwnedFd; 2] },
-    Perf(perf::Ring),
+    Perf { ring: perf::Ring, is_first: bool },
 }
 
 impl Ticking {
@@ -97,13 +99,17 @@ impl Ticking {
     pub fn engine(&self) -> Engine {
         match self.output {
             Output::Bpf { .. } => Engine::Bpf,
-            Output::Perf(_) => Engine::Perf,
+            Output::Perf { .. } => Engine::Perf,
         }
+    }
+
+    fn ring_bytes(&self) -> usize {
+        if let Output::Perf { ring, .. } = &self.output { ring.size() } else { 0 }
     }
 
     /// Hands over the snapshots in a `perf` ring, and counts those that did not fit.
     pub fn drain(&mut self, take: impl FnMut(Snapshot)) -> u64 {
-        if let Output::Perf(ring) = &mut self.output { ring.drain(take) } else { 0 }
+        if let Output::Perf { ring, .. } = &mut self.output { ring.drain(take) } else { 0 }
     }
 }
 
@@ -115,12 +121,15 @@ pub struct Engines {
     period_ns: f64,
     in_kernel: bool,
     ring_budget: usize,
+    /// How much of that is in use.
+    ring_bytes: usize,
 }
 
 impl Engines {
     /// Nothing is opened until a thread needs it.
     pub fn new(period_ns: f64) -> Self {
-        Self { tracer: Tracer::default(), bpf: None, period_ns, in_kernel: true, ring_budget: perf::ring_budget() }
+        let ring_budget = perf::ring_budget();
+        Self { tracer: Tracer::default(), bpf: None, period_ns, in_kernel: true, ring_budget, ring_bytes: 0 }
     }
 
     /// Does the slow part of starting `bpf` for the first time.
@@ -134,8 +143,10 @@ impl Engines {
     }
 
     /// A ring for a tenth of a second, in case we are kept from a core, as far as this thread's share goes.
+    /// A new thread's is for a few milliseconds: a large one takes longer to make than some threads live.
     fn ring_size(&self, need: &Need<'_>) -> usize {
-        let wanted = (need.stack_bytes as f64 * (4.0 + 1e8 / self.period_ns)) as usize;
+        let span_ns = if need.is_new { 5e6 } else { 1e8 };
+        let wanted = (need.stack_bytes as f64 * (3.0 + span_ns / self.period_ns)) as usize;
         wanted.next_power_of_two().min(4 << 20).min(self.ring_budget / need.among.max(1))
     }
 
@@ -160,10 +171,17 @@ impl Engines {
                 }
                 other => other?,
             };
-            (ticker, self.in_kernel, Output::Perf(ring))
+            (ticker, self.in_kernel, Output::Perf { ring, is_first: need.is_new })
         };
         ticker.start(need.run_ns)?;
-        Ok(Ticking { ticker, in_kernel, output })
+        let ticking = Ticking { ticker, in_kernel, output };
+        self.ring_bytes += ticking.ring_bytes();
+        Ok(ticking)
+    }
+
+    /// Whether rings that are not in use should be given up, so that threads that wake can have theirs.
+    pub fn is_short_of_rings(&self) -> bool {
+        self.ring_bytes > self.ring_budget / 2
     }
 
     /// Brings `ticking` up to date with `need`. `false` if it must be started again for that.
@@ -176,11 +194,12 @@ impl Engines {
                 }
                 layout.as_deref() == need.layout
             }
-            (Output::Perf(ring), _) => {
+            (Output::Perf { ring, is_first }, _) => {
                 let cramped = (ring.size() as u64 / ring.stack_bytes) as f64 * self.period_ns < 5e7;
                 let holds_others_up = ring.size() > (2 * self.ring_budget / need.among.max(1)).max(128 << 10);
                 let fitting = need.stack_bytes.min(ring.size() as u64 / 3).min(perf::MOST_STACK_BYTES) & !7;
-                !(fitting > ring.stack_bytes || (cramped && fitting <= ring.stack_bytes / 2) || holds_others_up)
+                let would_hold_more = fitting <= ring.stack_bytes / 2 || (*is_first && !need.is_new);
+                !(fitting > ring.stack_bytes || (cramped && would_hold_more) || holds_others_up)
             }
             (Output::Bpf { .. }, None) => false,
         }
@@ -191,7 +210,7 @@ impl Engines {
         let (mut room, mut sharing) = (u64::MAX, 0);
         for ticking in threads {
             match &ticking.output {
-                Output::Perf(ring) => room = room.min(ring.size() as u64 / ring.stack_bytes),
+                Output::Perf { ring, .. } => room = room.min(ring.size() as u64 / ring.stack_bytes),
                 Output::Bpf { .. } => sharing += 1,
             }
         }
@@ -201,6 +220,7 @@ impl Engines {
 
     /// Stops ticking a thread.
     pub fn stop(&mut self, ticking: Ticking) {
+        self.ring_bytes -= ticking.ring_bytes();
         if let (Output::Bpf { key, .. }, Some(bpf)) = (&ticking.output, &mut self.bpf) {
             bpf.forget(*key);
         }

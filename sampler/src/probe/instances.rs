@@ -10,6 +10,8 @@ const MOST: usize = 64;
 /// For how many samples what was read about a model is trusted. A young model still gains attributes, which moves them.
 const FIRST_TRUST: u64 = 4;
 const LONGEST_TRUST: u64 = 32;
+/// At high rates it is trusted for as long as that takes at the usual one.
+const LONGEST_TRUST_NS: f64 = 150e6;
 
 /// What a stack shows of which model it is running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,12 +43,13 @@ pub struct Instance {
 impl Instance {
     /// Counts a sample. Gives `true`, and forgets what was read, when it is time to read again.
     /// What is known of a process that has ended is kept.
-    pub fn renew(&mut self, has_ended: bool) -> bool {
+    pub fn renew(&mut self, has_ended: bool, period_ns: f64) -> bool {
         self.samples += 1;
         let due = self.samples >= self.trusted_until && !has_ended;
         if due {
             self.recent = Recent::default();
-            self.trusted_until = self.samples + self.samples.clamp(FIRST_TRUST, LONGEST_TRUST);
+            let longest = ((LONGEST_TRUST_NS / period_ns) as u64).min(self.samples / 8).max(LONGEST_TRUST);
+            self.trusted_until = self.samples + self.samples.clamp(FIRST_TRUST, longest);
         }
         due
     }

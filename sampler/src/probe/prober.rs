@@ -67,15 +67,17 @@ pub struct Prober {
     nobody: Instance,
     passed: Arc<str>,
     samples: u64,
+    period_ns: f64,
 }
 
 /// A frame that has probes.
 type Probed = (usize, Arc<[Arc<Probe>]>);
 
 impl Prober {
-    /// A prober for an interpreter with this layout.
-    pub fn new(probes: Arc<dyn Probes>, layout: &Layout) -> Self {
+    /// A prober for an interpreter with this layout, whose threads give a sample every `period_ns`.
+    pub fn new(probes: Arc<dyn Probes>, layout: &Layout, period_ns: f64) -> Self {
         Self {
+            period_ns,
             probes,
             layout: *layout,
             offsets: Offsets::of(layout),
@@ -121,17 +123,25 @@ impl Prober {
         thread.watches.advance();
         let probed = self.probed(frames);
         let ThreadMemory { watches, model: last_model, samples, next_size_read, next_parting_read, name } = thread;
+        let period_ns = self.period_ns;
         let Self { layout, offsets, classes, instances, nobody, passed, .. } = self;
         let objects = Objects { layout, offsets, live, classes, recent: Recent::default() };
         let watches = Some(watches);
         let evaluator = Evaluator { objects, tick, frames, at: 0, model: None, group: None, watches, late: false };
-        let mut stack =
-            Stack { evaluator, probed: &probed, findings: Findings::default(), notes: Vec::new(), passed, has_ended };
+        let mut stack = Stack {
+            evaluator,
+            probed: &probed,
+            findings: Findings::default(),
+            notes: Vec::new(),
+            passed,
+            has_ended,
+            period_ns,
+        };
         if *samples % NAME_TRUST == 1 {
             *name = stack.thread_name().or(name.take());
         }
 
-        nobody.renew(has_ended);
+        nobody.renew(has_ended, f64::INFINITY);
         let anchor = stack.with_memory_of(nobody, Stack::find_anchor);
         let left = mem::replace(last_model, anchor.as_ref().map(|anchor| anchor.identity));
         let Some(anchor) = anchor else {
@@ -209,6 +219,7 @@ struct Stack<'a> {
     notes: Vec<(usize, Note)>,
     passed: &'a Arc<str>,
     has_ended: bool,
+    period_ns: f64,
 }
 
 impl Stack<'_> {
@@ -309,7 +320,7 @@ impl Stack<'_> {
 
     /// Leaves notes on the frames, and finds the state of `instance`.
     fn read_model(&mut self, anchor: &Anchor, instance: &mut Instance) -> Walk {
-        let (renewed, number) = (instance.renew(self.has_ended), instance.number);
+        let (renewed, number) = (instance.renew(self.has_ended, self.period_ns), instance.number);
         self.with_memory_of(instance, |stack| {
             let walk = stack.walk(Some(anchor));
             let (frame, counter) = walk.step.as_ref().map_or((anchor.frame, &anchor.probe), |step| (step.0, &step.1));

@@ -3,7 +3,8 @@
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 
-use super::{ROUND_NS, Session, find_python};
+use super::pace::ROUND_NS;
+use super::{Session, find_python};
 use crate::access;
 use crate::arch::Registers;
 use crate::capture::capture;
@@ -30,7 +31,10 @@ impl Session {
             }
         }
         self.serve_stops();
-        if !self.assigner.engines.tracer.is_holding() || time > self.last.round + ROUND_NS {
+        // A tree that has stopped growing is seldom worth a look at every tick.
+        let is_eager = self.is_recent(self.tree.grew_at.max(self.last.surprise).max(self.last.rest));
+        if (is_eager && !self.assigner.engines.tracer.is_holding()) || time > self.last.update + ROUND_NS {
+            self.last.update = time;
             self.tree.update(time, &mut self.outbox);
         }
 
@@ -44,7 +48,8 @@ impl Session {
             let mut observe = |process: &mut Process, dormant: bool| {
                 for (tid, thread) in process.threads.iter_mut().filter(|(_, thread)| thread.is_dormant(time) == dormant)
                 {
-                    if thread.observe(before, time, self.period_ns) {
+                    // Without exact counters, a process's clock would not show whether a dormant thread has run.
+                    if (few_dormant && thread.still_runs(time)) || thread.observe(before, time, self.period_ns) {
                         moved.push((process.info.pid, *tid));
                     }
                 }
@@ -66,7 +71,7 @@ impl Session {
 
         self.assigner.running = self.tree.threads().filter(|thread| thread.position == Position::Running).count();
         if self.assigner.running == 0 {
-            self.last.change = time;
+            self.last.rest = time;
         }
         for (pid, tid) in moved {
             self.take(pid, tid, ticks, time);
@@ -112,7 +117,7 @@ impl Session {
         match position {
             Position::Gone => self.assigner.engines.tracer.forget_the_gone(),
             Position::Still(sp, pc) => {
-                self.last.change = time;
+                self.last.rest = time;
                 self.outbox.using(self.assigner.usual(layout));
                 let registers = Registers::from_sp_and_pc(sp, pc);
                 let snapshot = capture(&mut process.program, thread, &mut self.tree.registry, time, registers);

@@ -4,6 +4,7 @@
 //! a moment, or left to the kernel's tick. Every few milliseconds a *round* decodes what has been taken.
 
 mod look;
+mod pace;
 mod rounds;
 mod stops;
 
@@ -16,28 +17,22 @@ use crate::control::{Inbox, Order};
 use crate::engine::Engine;
 use crate::event::Event;
 use crate::outbox::Outbox;
-use crate::tree::{Moment, Process, Thread, Tree};
+use crate::tree::{Moment, Process, Thread, Tree, files};
 use crate::{Config, unwind};
-
-/// How often to decode, and to look when the kernel does the ticking.
-const ROUND_NS: u64 = 5_000_000;
-/// The same while threads only go on running. Each of our wake-ups takes a core from a job that uses them all.
-const CALM_ROUND_NS: u64 = 40_000_000;
-/// The same for Python, whose objects are to be read before they change.
-const CALM_PYTHON_ROUND_NS: u64 = 30_000_000;
-/// For how long something that has happened is expected to happen again.
-const RECENT_NS: u64 = 1_000_000_000;
 
 /// When each kind of work was last done.
 #[derive(Default)]
 struct Last {
     round: u64,
     send: u64,
+    update: u64,
     chores: u64,
     sleeps: u64,
     ptrace: u64,
-    /// When a thread fell asleep, nothing ran, or a function was freed before it could be read.
-    change: u64,
+    /// When a thread fell asleep, or nothing ran.
+    rest: u64,
+    /// When a process was named, or a function was freed before it could be read.
+    surprise: u64,
 }
 
 /// A running sampler.
@@ -65,6 +60,10 @@ impl Session {
         for pid in pids {
             tree.add(*pid)?;
         }
+        if config.follow_children && !files::lists_children() {
+            let text = "child processes are not followed, since this kernel was built without CONFIG_PROC_CHILDREN";
+            outbox.say(Event::Notice, text.into());
+        }
         for process in tree.processes() {
             find_python(process, config.engine, &mut outbox);
             let layout = process.program.python.as_ref().map(|python| &*python.layout);
@@ -87,7 +86,7 @@ impl Session {
         self.warm_up();
         let start = now();
         self.outbox.start = start;
-        self.last = Last { round: start, send: start, chores: 0, sleeps: start, change: start, ..self.last };
+        self.last = Last { round: start, send: start, chores: 0, sleeps: start, surprise: start, ..self.last };
         started(start);
         let end = self.config.duration.map_or(u64::MAX, |length| start.saturating_add(length.as_nanos() as u64));
         let mut schedule = Schedule::new(start, self.period_ns);
@@ -132,33 +131,6 @@ impl Session {
         }
     }
 
-    /// How many ticks the next look stands for. Only `ptrace`, and threads that come and go, need a look a tick.
-    /// A look falls at a random moment of its ticks, so a long stride makes shares coarser but no less right.
-    fn stride(&mut self) -> u32 {
-        if self.is_recent(self.last.ptrace) {
-            return 1;
-        }
-        let interval_ns = if self.is_recent(self.tree.grew_at) { ROUND_NS / 5 } else { self.round_ns() };
-        // Two looks can be two strides apart, and we may be late as well.
-        let room = self.assigner.engines.room(self.tree.threads().filter_map(|thread| thread.ticking.as_ref())) / 8;
-        ((interval_ns as f64 / self.period_ns).round() as u32).min(room).max(1)
-    }
-
-    /// How often to decode.
-    fn round_ns(&mut self) -> u64 {
-        if self.moment.time < self.last.change.max(self.tree.grew_at) + RECENT_NS / 2 {
-            ROUND_NS
-        } else if self.tree.processes().any(|process| process.program.python.is_some()) {
-            CALM_PYTHON_ROUND_NS
-        } else {
-            CALM_ROUND_NS
-        }
-    }
-
-    fn is_recent(&self, time: u64) -> bool {
-        self.moment.time < time + RECENT_NS
-    }
-
     /// Sleeps until `deadline`, serving threads that stop and orders that come. `false` if one is to stop.
     fn wait(&mut self, deadline: u64, inbox: &Inbox) -> bool {
         loop {
@@ -169,7 +141,10 @@ impl Session {
                         self.settle();
                         pause.hold();
                     }
-                    Order::Add(pid, reply) => drop(reply.send(self.tree.add(pid))),
+                    Order::Add(pid, reply) => {
+                        self.last.surprise = now();
+                        let _ = reply.send(self.tree.add(pid));
+                    }
                     Order::Remove(root) => {
                         self.settle();
                         self.count_sleeps();

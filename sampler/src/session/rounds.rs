@@ -8,7 +8,7 @@ use crate::assign;
 use crate::clock::now;
 use crate::decode::Round;
 use crate::event::{Event, Loss};
-use crate::tree::{Fate, Moment, Position, files};
+use crate::tree::{Fate, MOST_THREADS, Moment, Position, files};
 
 /// How long decoding may be put off while a thread is about to stop, which would then have to wait for it.
 const LONGEST_ROUND_NS: u64 = 40_000_000;
@@ -25,10 +25,14 @@ impl Session {
             self.assigner.engines.tracer.sleep(Duration::from_nanos(SPIN_NS));
             self.serve_stops();
         }
-        let wait = if self.assigner.engines.tracer.is_holding() { LONGEST_ROUND_NS } else { self.round_ns() };
+        let is_holding = self.assigner.engines.tracer.is_holding();
+        let wait = self.pace().round_ns.max(if is_holding { LONGEST_ROUND_NS } else { 0 });
         // New threads and processes may be gone again before the next look.
         let can_wait = ticks == 1 && self.period_ns < wait as f64 / 2.0 && self.tree.grew_at < time;
         if can_wait && time - self.last.round < wait - wait / 5 {
+            if !is_holding {
+                self.drain();
+            }
             return true;
         }
         if time >= self.last.sleeps + self.config.sleep_interval.as_nanos() as u64 {
@@ -54,7 +58,12 @@ impl Session {
     fn chores(&mut self, time: u64) {
         let since = std::mem::replace(&mut self.last.chores, time);
         let clock_tick_ns = 1e9 / procfs::ticks_per_second() as f64;
+        self.assigner.mind_throttle(&mut self.outbox);
         for process in self.tree.processes() {
+            if process.threads.len() >= MOST_THREADS {
+                let text = format!("only {MOST_THREADS} of the threads of process {} are sampled", process.info.pid);
+                self.outbox.say(Event::Notice, text);
+            }
             let mut has_run = false;
             for thread in process.threads.values_mut().filter(|thread| thread.last_ran.0 >= since) {
                 let Some(stat) = files::stat(process.info.pid, thread.info.tid) else { continue };
@@ -118,9 +127,9 @@ impl Session {
                 process.threads.values_mut().for_each(|thread| thread.count_sleep(self.moment));
             }
             let (registry, outbox, native) = (&mut self.tree.registry, &mut self.outbox, &mut self.native);
-            let mut round = Round { moment, registry, outbox, native, probes: self.config.probes.as_ref() };
-            if !round.process(process, fate) {
-                self.last.change = self.moment.time;
+            let (period_ns, probes) = (self.period_ns, self.config.probes.as_ref());
+            if !(Round { moment, period_ns, registry, outbox, native, probes }).process(process, fate) {
+                self.last.surprise = self.moment.time;
             }
             process.bury_threads(|mut thread| self.assigner.release(&mut thread, &mut self.outbox));
             if fate != Fate::Same || (process.threads.is_empty() && !process.find_threads(moment.time)) {

@@ -105,6 +105,11 @@ pub fn children(pid: i32, tid: i32) -> Vec<i32> {
     text.split_ascii_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
+/// Whether [`children`] works on this kernel.
+pub fn lists_children() -> bool {
+    std::fs::exists("/proc/thread-self/children").unwrap_or(false)
+}
+
 /// The strings in `cmdline` or `environ`.
 pub fn strings(tid: i32, name: &str) -> Vec<String> {
     let bytes = std::fs::read(format!("/proc/{tid}/{name}")).unwrap_or_default();

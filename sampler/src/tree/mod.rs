@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
 pub use files::Position;
-pub use process::{Fate, Process, Program};
+pub use process::{Fate, MOST_THREADS, Process, Program};
 pub use thread::{Moment, Taken, Thread};
 
 use crate::access::{self, Error};

@@ -20,7 +20,7 @@ use crate::python::Runtime;
 use crate::space::{AddressSpace, Registry, open_regular};
 
 /// The most threads that are followed in one process.
-const MOST_THREADS: usize = 20_000;
+pub const MOST_THREADS: usize = 20_000;
 
 /// What has become of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,8 @@ use crate::snapshot::{Plan, Snapshot};
 
 /// For how long after it ran a thread is looked at on every tick.
 const ACTIVE_FOR_NS: u64 = 250_000_000;
+/// How often the counters of a thread that only runs are read under `ptrace`, which has little use for them.
+const COUNT_EVERY_NS: u64 = 20_000_000;
 
 /// Something to decode or to count, in time order.
 pub enum Taken {
@@ -101,6 +103,7 @@ pub struct Thread {
     /// Whether it has run since its children were last listed.
     pub may_have_forked: bool,
     looked_at: u64,
+    counted_at: u64,
     active_until: u64,
     sleep: Option<Sleep>,
     schedstat: Option<Polled>,
@@ -136,6 +139,7 @@ impl Thread {
             may_have_forked: true,
             unwatched_ns: 0,
             looked_at: u64::MAX,
+            counted_at: 0,
             active_until: 0,
             sleep: None,
             schedstat: Polled::open(path("schedstat")).ok(),
@@ -156,6 +160,17 @@ impl Thread {
 
     fn read_counters(&self) -> Option<Counters> {
         self.schedstat.as_ref().map_or(Some(Counters::default()), Counters::read)
+    }
+
+    /// A look at a thread that `ptrace` samples, if all that there is to see is that it runs on. Its counters wait.
+    pub fn still_runs(&mut self, time: u64) -> bool {
+        let is_known =
+            self.position == Position::Running && self.ticking.is_none() && time < self.counted_at + COUNT_EVERY_NS;
+        let runs = is_known && Position::read(&self.syscall).is_ok_and(|position| position == Position::Running);
+        if runs {
+            (self.looked_at, self.last_ran.0, self.unwatched_ns, self.may_have_forked) = (time, time, 0, true);
+        }
+        runs
     }
 
     /// Looks at it. `false` if it is still in the sleep that is already known; else that sleep ends at `before`.
@@ -184,7 +199,7 @@ impl Thread {
             self.active_until = time + ACTIVE_FOR_NS;
         }
         self.last_ran = (time, self.counters.run_ns.saturating_sub(last.run_ns));
-        self.may_have_forked = true;
+        (self.counted_at, self.may_have_forked) = (time, true);
         true
     }
 
