@@ -60,7 +60,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (mut live, started) = (Live::start(options, &args.pids)?, Instant::now());
     signals.steer(live.control());
     while live.gather(Instant::now() + SHORTEST / 3) {
-        if started.elapsed() >= SHORTEST && last_samples(&live.recorder.tables.batch).len() >= live.progress.threads {
+        // Until the first batch comes, there seem to be no threads.
+        let has_all = last_samples(&live.recorder.tables.batch).len() >= live.progress.threads.max(1);
+        if has_all && started.elapsed() >= SHORTEST {
             break;
         }
     }

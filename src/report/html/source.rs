@@ -8,8 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use nix::unistd::{setfsgid, setfsuid};
 use rustc_hash::FxHashMap;
+use sampler::discover::Owner;
 
 use crate::profile::names::inert;
 use crate::profile::{Frame, Origin};
@@ -77,16 +77,9 @@ fn defines(text: &str, frame: &Frame) -> bool {
 }
 
 /// Under sudo, runs `read` with the access to files of the user who typed the command, and who gets the page.
-fn as_the_user(read: impl FnOnce() -> Option<String> + Send) -> Option<String> {
+fn as_the_user(read: impl FnOnce() -> Option<String>) -> Option<String> {
     let Some((uid, gid)) = invoker() else { return read() };
-    let on_its_own_thread = move || {
-        // SAFETY: the call reads no memory for an empty list. Unlike libc's wrapper, it changes only this thread.
-        let alone = unsafe { libc::syscall(libc::SYS_setgroups, 0, std::ptr::null::<libc::gid_t>()) } == 0;
-        // Each gives the id that was in force before, so only a second call tells whether the first worked.
-        let _ = (setfsgid(gid), setfsuid(uid));
-        (alone && (setfsgid(gid), setfsuid(uid)) == (gid, uid)).then(read)?
-    };
-    std::thread::scope(|scope| scope.spawn(on_its_own_thread).join().ok()?)
+    Owner { uid: uid.as_raw(), gid: gid.as_raw(), groups: Vec::new() }.act(read).ok()?
 }
 
 fn read(path: &str, began: SystemTime) -> Option<String> {
