@@ -57,8 +57,10 @@ fn assert_same_frames(workshop: &Workshop, path: &Path, symbol_file: &Path, spel
     };
     for (ours, theirs) in side_by_side(workshop, path) {
         for (frame, name) in ours.iter().zip(theirs.iter().map(|(raw, _)| spell(raw))) {
-            // Where there is no mangled name, only we add the enclosing scopes.
-            let is_same = frame.name == name || frame.name.ends_with(&format!("::{name}"));
+            // Where there is no mangled name, only we add the enclosing scopes. Where DWARF has lines and no function,
+            // only we turn to the debug file's symbols.
+            let is_symbol = name == "??" && starts.contains_key(&frame.name);
+            let is_same = is_symbol || frame.name == name || frame.name.ends_with(&format!("::{name}"));
             assert!(is_same || are_aliases(&frame.name, &name), "{ours:?}, {theirs:?}");
         }
     }

@@ -16,8 +16,8 @@ fn agrees_with_modelly_profile(example: &str) {
     let theirs = Model { json: serde_json::from_str(&theirs).unwrap(), text: String::new() };
 
     let run_s = theirs.number("profiled_wall_s");
-    let wall_s = |model: &Model, label: &Value| {
-        model.list("operations").iter().find(|it| it["label"] == *label).map_or(0.0, |it| number(&it["wall_s"]))
+    let figure = |model: &Model, label: &Value, key: &str| {
+        model.list("operations").iter().find(|it| it["label"] == *label).map_or(0.0, |it| number(&it[key]))
     };
     let shared = ours.list("operations").iter().filter(|it| SHARED_KINDS.iter().any(|kind| it["kind"] == *kind));
     // On a busy machine we miss ticks, and each turn that the model waits for a core goes whole to one sample.
@@ -27,9 +27,12 @@ fn agrees_with_modelly_profile(example: &str) {
     for label in
         shared.filter(|it| it["owner"] != "DataRecorder").chain(theirs.list("operations")).map(|it| &it["label"])
     {
-        let (sampled, timed) = (wall_s(&ours, label), wall_s(&theirs, label));
+        let (sampled, timed) = (figure(&ours, label, "wall_s"), figure(&theirs, label, "wall_s"));
+        // Its time for a tiny callback is nearly all its own, and is larger among a model's work than in a tight loop.
+        let its_own_s = 2.0 * figure(&theirs, label, "calls") * theirs.number("empty_event_s");
+        let bound_s = 0.03 * run_s + load_s;
         assert!(
-            (sampled - timed).abs() <= 0.03 * run_s + load_s,
+            (timed - its_own_s - bound_s..=timed + bound_s).contains(&sampled),
             "{label}: {sampled} s, not {timed} s of {run_s}: {ours}"
         );
     }
@@ -42,8 +45,9 @@ fn agrees_with_modelly_profile(example: &str) {
     assert_eq!(ours.number("agents_last"), theirs.number("agents_last"), "{ours}");
     for key in ["births", "deaths"] {
         let sum = |steps: &[Value]| steps.iter().map(|step| number(&step[key])).sum::<f64>();
+        // The first reading is made within a step of the first step that is counted.
         assert!(
-            (sum(&steps[missed + 1..])..=sum(&steps[missed..])).contains(&ours.number(key)),
+            (sum(&steps[missed + 1..])..=sum(&steps[missed.saturating_sub(1)..])).contains(&ours.number(key)),
             "{key}: {}: {ours}",
             sum(steps)
         );

@@ -1,8 +1,8 @@
 //! Each refusal is one clear message, and a forbidden engine gives way to the next.
 
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
-use support::{need, python};
+use support::{need, python, tool, wait_until};
 
 use super::harness::{Setup, automatic, succeed};
 
@@ -74,6 +74,56 @@ fn a_forbidden_engine_gives_way_with_one_line_of_reason() {
             }
         }
     }
+}
+
+#[test]
+fn no_system_call_newer_than_linux_4_18_is_needed() {
+    for setup in automatic() {
+        let python = setup.python(&need!(python("3.13")), "chains.py", &[]);
+        succeed(forbidding(&setup, "bpf,newer", &format!("-o run.html -p {}", python.pid())));
+        setup.stacks("").assert_most_have("<module>", 0.99);
+        let native = setup.built("split-c-gcc");
+        forbidding(&setup, "bpf,newer", &format!("-- timeout 0.4 {}", native.display()));
+        assert_eq!(setup.json()["engine"], "perf");
+        setup.stacks("").assert_most_have("__libc_start_call_main;main;work", 0.9);
+    }
+}
+
+/// The recorder alone sees a low limit, in a file that is mounted over the kernel's.
+#[test]
+fn a_rate_that_the_kernel_would_throttle_is_left_to_ptrace() {
+    let (unshare, setup) = (need!(tool("unshare")), need!(Setup::root("auto")));
+    let target = setup.native("split-c-gcc", &[]);
+    let limited = |limit: &str, words: &str| {
+        std::fs::write(setup.path("limit"), limit).unwrap();
+        let script = format!(
+            "mount --bind limit /proc/sys/kernel/perf_event_max_sample_rate && exec {} record -r 1000 -p {} {words}",
+            setup.binary().display(),
+            target.pid()
+        );
+        let mut command = setup.command(&unshare);
+        command.args(["--mount", "sh", "-c", &script]).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    };
+    assert_fails(&mut limited("1000", "--engine perf"), 1, &["throttles", "--rate 500"]);
+    let recorder = limited("100000", "-d 1.5 -o run.mspy").spawn().unwrap();
+    wait_until("sampling begins", || setup.path("run.mspy").metadata().is_ok_and(|file| file.len() > 0));
+    std::fs::write(setup.path("limit"), "1000").unwrap();
+    let output = recorder.wait_with_output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr).matches("using ptrace, since").count(), 1, "{output:?}");
+    assert!(setup.json()["engine"].as_str().unwrap().contains("ptrace"));
+    setup.stacks("").assert_share("heavy", 0.7, 0.02);
+}
+
+#[test]
+fn threads_past_the_limit_are_left_out_and_said_to_be() {
+    let setup = Setup::user("auto");
+    let target = setup.native("sleepers", &["20100", "0"]);
+    let mut limited = setup.command("prlimit");
+    limited.args(["--data=1000000000", "--cpu=40"]).arg(setup.binary());
+    succeed(limited.args(["record", "-d", "1", "-o", "run.mspy", "-p", &target.pid()]).output().unwrap());
+    assert!(setup.json()["notices"].to_string().contains("only 20000 of the threads"));
+    setup.stacks("--idle").assert_most_have("idle", 0.99);
 }
 
 #[test]

@@ -1,17 +1,11 @@
 //! The target runs on as if we had never been there.
 
-use std::io::Write;
-use std::process::Child;
 use std::time::Duration;
 
 use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 use support::{Target, need, python, tool, wait_until};
 
-use super::harness::{Setup, engines, python_engines, signal, succeed, thread_states};
-
-fn is_free(process: &Child) -> bool {
-    thread_states(process).iter().all(|(state, tracer)| !matches!(state, 't' | 'T') && *tracer == 0)
-}
+use super::harness::{Setup, ask, engines, is_free, python_engines, signal, succeed, thread_states};
 
 #[test]
 fn however_the_profiler_ends_the_target_runs_on_untraced() {
@@ -24,21 +18,18 @@ fn however_the_profiler_ends_the_target_runs_on_untraced() {
             std::thread::sleep(Duration::from_micros(random.u64(..10_000)));
             ending.into_iter().for_each(|ending| signal(&recorder, ending));
             if ending == Some(SIGTSTP) {
-                wait_until("the profiler stops", || thread_states(&recorder).iter().all(|(state, _)| *state == 'T'));
-                assert!(is_free(&target.child), "{setup}: {:?}", thread_states(&target.child));
+                wait_until("the profiler stops", || {
+                    thread_states(recorder.id()).iter().all(|(state, _)| *state == 'T')
+                });
+                assert!(is_free(target.child.id()), "{setup}: {:?}", thread_states(target.child.id()));
                 signal(&recorder, SIGKILL);
             }
             let status = recorder.wait().unwrap();
             assert_eq!(status.success(), !matches!(ending, Some(SIGKILL | SIGTSTP)), "{setup} {ending:?}");
-            wait_until("the target is free", || is_free(&target.child));
+            wait_until("the target is free", || is_free(target.child.id()));
             assert!(target.child.try_wait().unwrap().is_none());
         }
     }
-}
-
-fn ask(target: &mut Target) -> Vec<u64> {
-    writeln!(target.child.stdin.as_mut().unwrap()).unwrap();
-    target.line().split(' ').map(|number| number.parse().unwrap()).collect()
 }
 
 #[test]
@@ -68,14 +59,14 @@ fn a_target_that_its_user_stops_and_continues_stays_as_it_was_left() {
     for setup in python_engines() {
         let target = setup.python(&need!(python("3.13")), "chains.py", &[]);
         let recorder = setup.attach(&target, "-r 3000");
-        let is_stopped = || thread_states(&target.child) == [('T', 0)];
+        let is_stopped = || thread_states(target.child.id()) == [('T', 0)];
         for _ in 0..60 {
             signal(&target.child, SIGSTOP);
             wait_until("the target stops", is_stopped);
             std::thread::sleep(Duration::from_millis(5));
-            assert!(thread_states(&target.child)[0].0 != 'R' || is_stopped(), "{setup}");
+            assert!(thread_states(target.child.id())[0].0 != 'R' || is_stopped(), "{setup}");
             signal(&target.child, SIGCONT);
-            wait_until("the target runs", || thread_states(&target.child)[0].0 == 'R');
+            wait_until("the target runs", || thread_states(target.child.id())[0].0 == 'R');
             std::thread::sleep(Duration::from_millis(5));
         }
         signal(&target.child, SIGSTOP);
@@ -126,7 +117,7 @@ fn a_debugger_that_holds_the_target_is_named_or_does_not_matter() {
     let target = stopping.native("split-c-gcc", &[]);
     let _debugger =
         Target::spawn(stopping.command(gdb).args(["-batch", "-nx", "-ex", "continue", "-p", &target.pid()]));
-    wait_until("gdb runs it", || matches!(thread_states(&target.child)[..], [('R', tracer)] if tracer != 0));
+    wait_until("gdb runs it", || matches!(thread_states(target.child.id())[..], [('R', tracer)] if tracer != 0));
     let refused = stopping.recorder(&format!("-p {} -d 1", target.pid())).output().unwrap();
     assert_eq!(refused.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&refused.stderr).contains("gdb (pid "), "{refused:?}");

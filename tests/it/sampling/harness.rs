@@ -1,6 +1,7 @@
 //! Runs the profiler as a user does, and reads what it recorded.
 
 use std::ffi::OsStr;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 
@@ -159,9 +160,20 @@ pub fn signal(process: &Child, signal: Signal) {
 }
 
 /// The state letter and the tracer of each thread of a process.
-pub fn thread_states(process: &Child) -> Vec<(char, i32)> {
-    let tasks = procfs::process::Process::new(process.id() as i32).unwrap().tasks().unwrap().flatten();
+pub fn thread_states(pid: u32) -> Vec<(char, i32)> {
+    let tasks = procfs::process::Process::new(pid as i32).unwrap().tasks().unwrap().flatten();
     tasks.filter_map(|task| task.status().ok()).map(|it| (it.state.chars().next().unwrap(), it.tracerpid)).collect()
+}
+
+/// Whether no thread of a process is stopped or traced.
+pub fn is_free(pid: u32) -> bool {
+    thread_states(pid).iter().all(|(state, tracer)| !matches!(state, 't' | 'T') && *tracer == 0)
+}
+
+/// The numbers with which a target answers a line of input.
+pub fn ask(target: &mut Target) -> Vec<u64> {
+    writeln!(target.child.stdin.as_mut().unwrap()).unwrap();
+    target.line().split(' ').map(|number| number.parse().unwrap()).collect()
 }
 
 /// Folded stacks: frames, root first, and ticks.

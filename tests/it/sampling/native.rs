@@ -12,7 +12,7 @@ fn a_known_split_is_found_in_every_kind_of_build() {
     let kinds = "gcc unoptimised frame-pointers no-pie static lto debug-frame gold mold clang";
     let in_c = kinds.split(' ').map(|kind| (format!("split-c-{kind}"), "_start;main;heavy;work", "main;light;work"));
     let others = [
-        ("split-cpp", "main;sim::heavy;sim::Solver<70>::advance;sim::Solver<70>::relax;work", "main;sim::light"),
+        ("split-cpp", "main;sim::heavy;sim::Solver<7000>::advance;sim::Solver<7000>::relax;work", "main;sim::light"),
         ("split-fortran", "_start;main;solver::heavy;solver::work", "main;solver::light"),
         ("split-rust", "_start;split::main;split::heavy;split::work", "split::main;split::light"),
     ];
@@ -98,9 +98,9 @@ fn a_stopped_process_shows_the_frames_that_eu_stack_does() {
         let target = setup.native(program, arguments);
         std::thread::sleep(std::time::Duration::from_millis(50));
         signal(&target.child, Signal::SIGSTOP);
-        wait_until("it stops", || thread_states(&target.child) == [('T', 0)]);
+        wait_until("it stops", || thread_states(target.child.id()) == [('T', 0)]);
         let stacks = setup.record(&target, "-d 0.1");
-        assert_eq!(thread_states(&target.child), [('T', 0)]);
+        assert_eq!(thread_states(target.child.id()), [('T', 0)]);
         let theirs = succeed(setup.command(&eu_stack).args(["-i", "-p", &target.pid()]).output().unwrap());
         let theirs =
             Vec::from_iter(theirs.lines().filter_map(|line| line.strip_prefix('#')?.split_whitespace().nth(2)));

@@ -12,9 +12,11 @@ mod released;
 pub mod run;
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use nix::sys::resource::{Resource, setrlimit};
 use run::MadeRun;
 use tempfile::TempDir;
 
@@ -83,10 +85,14 @@ impl Place {
         printed(&mut self.command(arguments))
     }
 
-    /// Asserts that a command ends with `status` and a message that has `words`.
+    /// Asserts that a command ends with `status` and a message that has `words`, under a cap on memory and CPU time.
     #[track_caller]
     pub fn fails(&self, arguments: &str, status: i32, words: &str) {
-        let output = self.run(arguments);
+        let mut command = self.command(arguments);
+        let caps = [(Resource::RLIMIT_DATA, 400 << 20), (Resource::RLIMIT_CPU, 20)];
+        // SAFETY: between fork and exec this makes only system calls.
+        unsafe { command.pre_exec(move || Ok(caps.iter().try_for_each(|&(what, most)| setrlimit(what, most, most))?)) };
+        let output = command.output().unwrap();
         let message = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(status) && message.contains(words), "{:?}: {message}", output.status);
     }
