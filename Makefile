@@ -1,9 +1,9 @@
 TOOLS := $(or $(MODELLY_SPY_TOOLS),/var/tmp/modelly-spy-tools)
 FIXTURES := target/fixtures
 
-BENCHES := peers native model views pages mpi daemon profile
+BENCHES := peers native model views pages mpi daemon profile wide
 
-.PHONY: build demo wheel setup lint test bench
+.PHONY: build demo wheel setup lint test bench soak fuzz
 build:
 	cargo build --release --locked
 
@@ -32,5 +32,12 @@ test: lint
 bench: build setup
 	scripts/setup optional/peers
 	for bench in $(BENCHES); do $(TOOLS)/3.13/bin/python -m benches.$$bench || exit; done
+
+soak: build setup
+	$(TOOLS)/3.13/bin/python -m benches.soak $(or $(MINUTES),30) $(or $(SEED),1)
+
+fuzz:
+	scripts/setup optional/fuzz
+	scripts/fuzz $(or $(SECONDS),300) $(TARGETS)
 
 include $(wildcard fixtures/*/rules.mk)

@@ -9,12 +9,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 SPY = os.environ.get("MODELLY_SPY", str(ROOT / "target/release/modelly-spy"))
 TOOLS = Path(os.environ.get("MODELLY_SPY_TOOLS", "/var/tmp/modelly-spy-tools"))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 WINDOW_S = 0.25
 
 # What was measured, its value, its unit, and the most that it may be.
@@ -27,16 +29,48 @@ def built(name: str) -> str:
     return str(ROOT / "target/fixtures" / name)
 
 
+@cache
+def example(name: str) -> str:
+    """Has cargo build one of the generators."""
+    subprocess.run(["cargo", "build", "-q", "--release", "--locked", "--example", name], cwd=ROOT, check=True)
+    return str(ROOT / "target/release/examples" / name)
+
+
+def generate(path: Path, **options: int) -> Path:
+    """Writes a made-up recording."""
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    subprocess.run([example("synthetic_recording"), path, *words], check=True)
+    return path
+
+
 @contextmanager
-def running(command: Sequence[str | Path]) -> Iterator[int]:
-    """The pid of a target that has said that it is ready."""
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, process_group=0) as target:
+def started(command: Sequence[str | Path]) -> Iterator[subprocess.Popen[bytes]]:
+    """A target that has said that it is ready. It is killed afterwards, with its children."""
+    environment, pipe = os.environ | {"OPENBLAS_NUM_THREADS": "1"}, subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, process_group=0) as target:
         try:
             assert target.stdout and target.stdout.readline() == b"up\n"
-            yield target.pid
+            yield target
         finally:
-            os.killpg(target.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(target.pid, signal.SIGKILL)
+
+
+@contextmanager
+def running(command: Sequence[str | Path]) -> Iterator[int]:
+    """The pid of such a target."""
+    with started(command) as target:
+        yield target.pid
+
+
+def measure(*command: str | Path) -> tuple[float, float]:
+    """The seconds and the megabytes that a command takes."""
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    assert child.returncode == 0, command
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
 
 
 @contextmanager
@@ -65,8 +99,19 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
+def cpu_percent(pid: int, meanwhile: Callable[[], object]) -> float:
+    """The share of a core that a process uses while something is being done."""
+    began, used = time.monotonic(), cpu_seconds(pid)
+    meanwhile()
+    return 100 * (cpu_seconds(pid) - used) / (time.monotonic() - began)
+
+
+def status_field(pid: int, name: str) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{name}:")[1].split()[0])
+
+
 def peak_megabytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return status_field(pid, "VmHWM") * 1024 / 1e6
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
@@ -75,11 +120,19 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ", flush=True)
 
 
+def report(rows: Iterable[Row]) -> bool:
+    """Prints figures beside their goals, and says whether all were met."""
+    all_met = True
+    for what, value, unit, most in rows:
+        all_met &= most is None or value <= most
+        verdict = "" if most is None else f"at most {most:.3g}: {'met' if value <= most else 'MISSED'}"
+        print(f"{what:<72}{value:>9{'.0f' if abs(value) >= 100 else '.3g'}} {unit:<8}{verdict}", flush=True)
+    return all_met
+
+
 def main(*parts: Callable[[Path], Iterable[Row]]) -> None:
     """Runs the parts that the command line names, or all, each in an empty folder."""
     for part in parts:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder:
-                for what, value, unit, most in part(Path(folder)):
-                    verdict = "" if most is None else f"at most {most:g}: {'met' if value <= most else 'MISSED'}"
-                    print(f"{what:<68}{value:>9.3g} {unit:<8}{verdict}", flush=True)
+                report(part(Path(folder)))

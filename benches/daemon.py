@@ -10,10 +10,22 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benches.common import ROOT, SPY, TOOLS, Row, built, cpu_seconds, growth, main, peak_megabytes, running, sampling
+from benches.common import (
+    ROOT,
+    SPY,
+    TOOLS,
+    Row,
+    built,
+    cpu_percent,
+    generate,
+    growth,
+    main,
+    peak_megabytes,
+    running,
+    sampling,
+)
 
 PYTHON = TOOLS / "3.13/bin/python"
-GENERATOR = ROOT / "target/release/examples/synthetic_recording"
 ENGINES = {"bpf": 0.5, "ptrace": 3}
 SIMULATIONS = 32
 FLUSH_S = 5
@@ -50,9 +62,7 @@ def cost(folder: Path) -> Iterator[Row]:
             for engine, most in ENGINES.items():
                 with daemon(folder, "--engine", engine) as pid:
                     time.sleep(2)
-                    began, used = time.monotonic(), cpu_seconds(pid)
-                    time.sleep(FLUSH_S)
-                    percent = 100 * (cpu_seconds(pid) - used) / (time.monotonic() - began)
+                    percent = cpu_percent(pid, lambda: time.sleep(2 * FLUSH_S))
                     yield f"{engine}, {SIMULATIONS} {kind} models: own CPU", percent, "% core", most
                     yield f"{engine}, {SIMULATIONS} {kind} models: own memory", peak_megabytes(pid), "MB", 100
 
@@ -95,14 +105,11 @@ def churn(folder: Path) -> Iterator[Row]:
 
 
 def week(folder: Path) -> Iterator[Row]:
-    if not GENERATOR.exists():
-        subprocess.run(["cargo", "build", "--release", "--example", GENERATOR.name], cwd=ROOT, check=True)
     for start in range(START_S, START_S + 168 * HOUR_S, HOUR_S):
         name = (
             f"20260202T024000Z-1000-synthetic.py@{datetime.fromtimestamp(start, UTC):%Y%m%dT%H%M%S}.000Z+{HOUR_S}.mspy"
         )
-        options = f"--samples={19 * HOUR_S} --rate=19 --stacks=2000 --batch-seconds={FLUSH_S} --start={start}"
-        subprocess.run([GENERATOR, folder / name, *options.split()], check=True)
+        generate(folder / name, samples=19 * HOUR_S, rate=19, stacks=2000, batch_seconds=FLUSH_S, start=start)
     since, until = (datetime.fromtimestamp(START_S + hours * HOUR_S, UTC).isoformat() for hours in (100.5, 101.5))
     began = time.monotonic()
     subprocess.run([SPY, "report", folder, "--since", since, "--until", until], check=True, capture_output=True)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benches.common import ROOT, SPY, Row, built, main
+from benches.common import ROOT, SPY, Row, built, example, main
 
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2"]
 MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
@@ -96,8 +96,7 @@ def merge(folder: Path) -> Iterator[Row]:
     recorder = [SPY, "record", "--iteration", "LAMMPS_NS::Neighbor::decide", "-o", "two", "--"]
     run(MPIRUN + recorder + lammps(2000), folder)
     (folder / "many").mkdir()
-    generator = ["cargo", "run", "-q", "--release", "--example", "many_ranks"]
-    run([*generator, str(min((folder / "two").iterdir())), "1024", str(folder / "many")], ROOT)
+    run([example("many_ranks"), str(min((folder / "two").iterdir())), "1024", str(folder / "many")], ROOT)
     start = time.perf_counter()
     table = run([SPY, "report", "many", "-f", "mpi"], folder)
     assert "1024 ranks, counted, 2000 iterations" in table, table

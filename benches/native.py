@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benches.common import ROOT, SPY, TOOLS, Row, built, growth, main, peak_megabytes, running, sampling
+from benches.common import ROOT, ROUNDS, SPY, TOOLS, Row, built, growth, main, peak_megabytes, running, sampling
 
-ROUNDS = int(os.environ.get("ROUNDS", 3))
 OURS = [SPY, "record", "--force", "-o", "run.mspy"]
 PERF = ["perf", "record", "-e", "cpu-clock", "--call-graph", "dwarf", "-F", "1000", "-o", "perf.data"]
 INFERNO = TOOLS / "inferno/bin"

@@ -16,8 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from benches.common import ROOT, SPY, TOOLS, Row, cpu_seconds, main, running
-from benches.views import GENERATOR, generate, measure
+from benches.common import SPY, TOOLS, Row, cpu_seconds, generate, main, measure, running
 
 MODEL = """
 from modelly.examples.advanced.wolf_sheep.model import WolfSheep, WolfSheepScenario
@@ -139,14 +138,13 @@ def top(folder: Path) -> Iterator[Row]:
 
 
 def page(folder: Path) -> Iterator[Row]:
-    if not GENERATOR.exists():
-        subprocess.run(["cargo", "build", "--release", "--example", GENERATOR.name], cwd=ROOT, check=True)
     for samples, stacks in [(10_000, 1000), (10_000_000, 100_000)]:
         html = folder / f"{samples}.html"
-        writing = measure(SPY, "report", generate(folder / "in.mspy", samples=samples, stacks=stacks), "-o", html)
+        recording = generate(folder / "in.mspy", samples=samples, stacks=stacks)
+        seconds, megabytes = measure(SPY, "report", recording, "-o", html)
         yield f"the page of {samples:,} samples on {stacks:,} stacks", html.stat().st_size / 1e6, "MB", None
-        yield "  writing it", writing.seconds, "s", 3
-        yield "  memory for that", writing.megabytes, "MB", 300
+        yield "  writing it", seconds, "s", 3
+        yield "  memory for that", megabytes, "MB", 300
         with browser() as chromium:
             yield "  opening it in Chromium", chromium.seconds_to_open(html), "s", 2
             yield "  of which the page's thread runs", chromium.cpu_s(), "s", None

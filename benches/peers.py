@@ -18,6 +18,7 @@ from statistics import median, quantiles
 
 from benches.common import (
     ROOT,
+    ROUNDS,
     SPY,
     TOOLS,
     Row,
@@ -30,7 +31,6 @@ from benches.common import (
     sampling,
 )
 
-ROUNDS = int(os.environ.get("ROUNDS", 3))
 WARM_UP_S = 0.8
 
 
