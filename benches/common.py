@@ -23,6 +23,10 @@ WINDOW_S = 0.25
 Row = tuple[str, float, str, float | None]
 
 
+class NotStartedError(Exception):
+    """A target ended before it was ready."""
+
+
 def built(name: str) -> str:
     """Has the Makefile build a fixture."""
     subprocess.run(["make", "-s", f"target/fixtures/{name}"], cwd=ROOT, check=True)
@@ -49,7 +53,8 @@ def started(command: Sequence[str | Path]) -> Iterator[subprocess.Popen[bytes]]:
     environment, pipe = os.environ | {"OPENBLAS_NUM_THREADS": "1"}, subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, process_group=0) as target:
         try:
-            assert target.stdout and target.stdout.readline() == b"up\n"
+            if not target.stdout or target.stdout.readline() != b"up\n":
+                raise NotStartedError(command)
             yield target
         finally:
             with suppress(ProcessLookupError):

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benches.common import ROOT, SPY, TOOLS, cpu_percent, measure, peak_megabytes, print_table, running, sampling
+from benches.common import ROOT, SPY, TOOLS, NotStartedError, cpu_percent, measure, peak_megabytes, print_table, running, sampling
 from benches.native import lammps_command
 
 FORMATS = "flamegraph folded summary json html tree dot callgrind pprof speedscope firefox".split()
@@ -66,8 +66,8 @@ def main() -> None:
                     os.chmod(folder, 0o777)
                     try:
                         table.append(row(name, command, prefix, Path(folder)))
-                    except AssertionError as error:
-                        table.append([f"{name}: did not run {error}"[:60], *"-" * (len(table[0]) - 1)])
+                    except NotStartedError:
+                        table.append([f"{name}: lacks a package", *"-" * (len(table[0]) - 1)])
     print_table(table)
 
 

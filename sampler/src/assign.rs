@@ -50,7 +50,13 @@ impl Assigner {
     }
 
     fn choose(&self, thread: &Thread, layout: Option<&Layout>, time: u64) -> Engine {
-        if self.named.is_none() && thread.demotion.holds(time) { Engine::Ptrace } else { self.usual(layout) }
+        // A library's own thread, such as one of BLAS or OpenMP, need not be stopped for Python frames that it lacks.
+        let is_native = thread.plan.python.is_none() && thread.deepest.is_some();
+        match self.usual(layout) {
+            _ if self.named.is_none() && thread.demotion.holds(time) => Engine::Ptrace,
+            Engine::Ptrace if is_native => self.usual(None),
+            usual => usual,
+        }
     }
 
     /// Gets the usual engine ready for a process, so that the first tick does not wait for that, and gives it.
@@ -126,6 +132,7 @@ impl Assigner {
                     outbox.using(engine);
                     return false;
                 }
+                Err(error) if is_exiting(thread, &error) => return false,
                 Err(error) => self.failed(engine, &error, thread, time, outbox),
             }
         }
@@ -139,11 +146,6 @@ impl Assigner {
     }
 
     fn failed(&mut self, engine: Engine, error: &io::Error, thread: &mut Thread, time: u64, outbox: &mut Outbox) {
-        let stat = || crate::tree::files::stat(thread.info.process.pid, thread.info.tid);
-        if error.raw_os_error() == Some(libc::ESRCH) || stat().is_none_or(|stat| stat.vsize == 0) {
-            // It is exiting.
-            return;
-        }
         let reason = access::explain_engine(engine, error);
         thread.retry_at = time + RETRY_AFTER_NS;
         match self.named {
@@ -178,6 +180,12 @@ impl Assigner {
             self.engines.stop(ticking);
         }
     }
+}
+
+/// Whether that is why the kernel would not tick `thread`.
+fn is_exiting(thread: &Thread, error: &io::Error) -> bool {
+    let stat = || crate::tree::files::stat(thread.info.process.pid, thread.info.tid);
+    error.raw_os_error() == Some(libc::ESRCH) || stat().is_none_or(|stat| stat.vsize == 0)
 }
 
 /// Moves the snapshots from a thread's own ring, if it has one, to what waits for decoding.

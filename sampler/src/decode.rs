@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Ticking};
 use crate::event::{Activity, Frame, Loss, Stack};
 use crate::join;
 use crate::memory::{Layered, Live, Memory};
@@ -71,7 +71,7 @@ impl Round<'_> {
             }
         }
         if has_jit {
-            process.find_jit_map();
+            process.find_jit_names();
         }
         in_time
     }
@@ -97,7 +97,8 @@ impl Round<'_> {
             python.read(state, snapshot, live.as_ref().map(|live| live as &dyn Memory), round)
         });
         let depth = learn_depth(thread, snapshot, native, end);
-        let cheapest = if program.python.is_some() { Engine::Bpf } else { Engine::Perf };
+        let usual = if thread.plan.python.is_some() { Engine::Bpf } else { Engine::Perf };
+        let cheapest = thread.ticking.as_ref().map_or(usual, Ticking::engine);
         if !cheapest.reaches(depth, reading.as_ref().map_or(0, |reading| reading.frames.len())) {
             thread.demotion.renew(snapshot.time);
         }

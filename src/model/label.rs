@@ -95,11 +95,19 @@ struct Awaited {
 impl Awaited {
     /// A loop also calls libraries for its own ends, and a signal's handler can run anywhere. A method that has another
     /// name than the loop asked for, as a decorated one has, is believed only of a class that a user could have written.
+    /// Nor is a descriptor or an operator the callee, which Python calls unasked.
     fn rules_out(&self, callee: &Frame) -> bool {
+        let name = callee.short_name();
+        let is_implicit = name.starts_with("__") && name.ends_with("__") && !["__call__", "__init__"].contains(&name);
         const BUILT_IN: [&str; 9] = ["int", "float", "str", "tuple", "list", "dict", "set", "type", "NoneType"];
         let is_foreign = callee.meaning.origin == Origin::Python || callee.class.contains('.');
-        self.method.as_deref().is_some_and(|method| !method.is_empty() && method != callee.short_name())
-            && (BUILT_IN.contains(&callee.class) || (is_foreign && !callee.name.contains("<locals>")))
+        match self.method.as_deref() {
+            Some(method) if method == name => false,
+            Some("") | None => is_implicit,
+            Some(_) => {
+                is_implicit || BUILT_IN.contains(&callee.class) || (is_foreign && !callee.name.contains("<locals>"))
+            }
+        }
     }
 
     /// A loop that was given a function, and not a method's name, has an empty note.

@@ -142,7 +142,8 @@ impl Entry {
             let is_code = text::c_string(live.u64(class.wrapping_add(layout.type_name))?, live)? == "code";
             Some(is_code && is_referenced(layout, address, live)?)
         };
-        (identity(layout, address, live)? == wanted && is_alive()?).then_some(())?;
+        // In this order: a new object at the address is alive too, but by then it has its own identity.
+        (is_alive()? && identity(layout, address, live)? == wanted).then_some(())?;
         Some(Self {
             identity: wanted,
             lines: Lines::decode(&table, code.first_line),

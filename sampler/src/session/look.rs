@@ -101,7 +101,7 @@ impl Session {
     fn take(&mut self, pid: i32, tid: i32, ticks: u32, time: u64) {
         let Some(process) = self.tree.members.get_mut(&pid).and_then(|member| member.process.as_mut()) else { return };
         let Some(thread) = process.threads.get_mut(&tid) else { return };
-        let layout = process.program.python.as_ref().map(|python| &*python.layout);
+        let layout = process.program.layout();
         // A thread that has just stopped for us looks asleep.
         if thread.position != Position::Gone && self.assigner.engines.tracer.holds(tid) {
             thread.position = Position::Running;

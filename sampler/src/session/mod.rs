@@ -66,7 +66,8 @@ impl Session {
         }
         for process in tree.processes() {
             find_python(process, config.engine, &mut outbox);
-            let layout = process.program.python.as_ref().map(|python| &*python.layout);
+            process.find_thread_states(now());
+            let layout = process.program.layout();
             if assigner.prepare(layout, &mut outbox).map_err(Error::Engine)? == Engine::Ptrace {
                 // Another sampler like us holds a thread only now and then.
                 let tracer = |_| {

@@ -92,7 +92,7 @@ impl Session {
         self.decode();
         for process in self.tree.processes() {
             process.find_thread_states(self.moment.time);
-            let layout = process.program.python.as_ref().map(|python| &*python.layout);
+            let layout = process.program.layout();
             for thread in process.threads.values_mut() {
                 self.assigner.steer(thread, layout, self.moment.time, &mut self.outbox);
             }

@@ -113,6 +113,25 @@ impl Binary {
         self.headers.stubs.iter().any(|stubs| stubs.contains(&address))
     }
 
+    /// The address of a symbol. This reads every name in the file's tables.
+    pub(crate) fn symbol(&self, name: &str) -> Option<u64> {
+        let Image::File(file) = &self.image else { return None };
+        let cache = ReadCache::new(&**file);
+        let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
+        let wanted = format!("{name}\0");
+        [(".dynstr", file.dynamic_symbols()), (".strtab", file.symbols())].into_iter().find_map(
+            |(names, mut symbols)| {
+                let names =
+                    file.section_by_name(names).filter(|names| names.size() <= MOST_SECTION_BYTES)?.data().ok()?;
+                let is_named =
+                    |at: u32| names.get(at as usize..).is_some_and(|rest| rest.starts_with(wanted.as_bytes()));
+                let found =
+                    symbols.find(|it| it.is_definition() && is_named(it.elf_symbol().st_name.get(NativeEndian)));
+                found.map(|symbol| symbol.address())
+            },
+        )
+    }
+
     /// Whether it holds CPython.
     pub fn is_interpreter(&self) -> bool {
         self.python().is_some()

@@ -1,6 +1,7 @@
 //! The processes that are followed: the named ones, and their descendants as they appear.
 
 pub mod files;
+mod jit;
 mod process;
 mod thread;
 

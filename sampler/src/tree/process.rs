@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
 use nix::time::ClockId;
@@ -10,14 +9,15 @@ use nix::unistd::Pid;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::files::{self, Position};
+use super::jit::Jit;
 use super::thread::Thread;
 use crate::clock;
 use crate::event::{Event, ProcessInfo, Rank, next_id};
 use crate::memory::{Live, Memory};
 use crate::outbox::Outbox;
 use crate::probe::Prober;
-use crate::python::Runtime;
-use crate::space::{AddressSpace, Registry, open_regular};
+use crate::python::{Layout, Runtime};
+use crate::space::{AddressSpace, Registry};
 
 /// The most threads that are followed in one process.
 pub const MOST_THREADS: usize = 20_000;
@@ -43,6 +43,8 @@ pub struct Program {
     pub python: Option<Runtime>,
     /// Reads the variables of its frames.
     pub prober: Option<Prober>,
+    /// Whether the interpreter has been seen to have a thread. A native program may link one and not use it.
+    is_python_running: bool,
     /// The version of `space` in which an interpreter was last looked for.
     searched: u64,
 }
@@ -64,6 +66,11 @@ impl Program {
             }
         }
         self.searched = self.space.version;
+    }
+
+    /// The offsets of its interpreter, if there are Python frames to be copied.
+    pub fn layout(&self) -> Option<&Layout> {
+        self.python.as_ref().filter(|_| self.is_python_running).map(|python| &*python.layout)
     }
 
     /// Leaves any interpreter unread.
@@ -90,6 +97,7 @@ pub struct Process {
     fingerprint: (u64, [u8; 16]),
     inner_pid: i32,
     nested: bool,
+    jit: Jit,
     cpu_clock: Option<ClockId>,
     /// The CPU time of threads that are gone.
     past_cpu_ns: u64,
@@ -143,6 +151,7 @@ impl Process {
                 space: AddressSpace::new(live, registry),
                 python: None,
                 prober: None,
+                is_python_running: false,
                 searched: 0,
             },
             wants_thread_states: true,
@@ -151,6 +160,7 @@ impl Process {
             inner_pid: pids.last().copied().unwrap_or(pid),
             nested: pids.len() > 1,
             cpu_clock: ClockId::pid_cpu_clock_id(Pid::from_raw(pid)).ok(),
+            jit: Jit::default(),
             past_cpu_ns: 0,
             states_rest_until: 0,
         };
@@ -220,6 +230,7 @@ impl Process {
         }
         let (started, live) = (clock::own_cpu(), &self.program.live);
         let states = python.thread_states(live);
+        self.program.is_python_running |= !states.is_empty();
         let mut by_thread = FxHashMap::default();
         for state in &states {
             // A thread has one in each interpreter that it has entered. The newest that has frames is the innermost.
@@ -245,21 +256,9 @@ impl Process {
         self.states_rest_until = time + 20 * (clock::own_cpu() - started);
     }
 
-    /// Opens the file in which it names its run-time code, if it has written one.
-    pub fn find_jit_map(&self) {
-        let proc = format!("/proc/{}", self.program.live.tid);
-        let open = || {
-            let path = format!("{proc}/root/tmp/perf-{}.map", self.inner_pid);
-            // Anyone can put a file or a link under that name.
-            let (planted, owner) = (std::fs::symlink_metadata(&path).ok()?, std::fs::metadata(&proc).ok()?.uid());
-            let file = open_regular(path.as_ref()).filter(|_| planted.is_file() && planted.uid() == owner)?;
-            (file.metadata().ok()?.ino() == planted.ino()).then_some(file)
-        };
-        if self.info.jit_map.get().is_none()
-            && let Some(file) = open()
-        {
-            self.info.jit_map.get_or_init(|| Arc::new(file));
-        }
+    /// Finds the names of its run-time code.
+    pub fn find_jit_names(&mut self) {
+        self.jit.update(&self.info.jit_map, self.program.live, self.inner_pid, &self.program.space);
     }
 
     /// Its resident memory in KiB.

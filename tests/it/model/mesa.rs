@@ -30,6 +30,15 @@ fn mesa_3_has_classes_reporters_and_births() {
     }
 }
 
+/// Its steps take 20 µs, and the frames that run them read the clock through a descriptor.
+#[test]
+fn a_descriptor_is_not_taken_for_a_step_or_an_event() {
+    let (setup, example) = (automatic(), "example.py mesa.examples.basic.virus_on_network");
+    let model = only(attach(&setup, &need!(python("mesa3")), example, "-d 1.5 -r 4999"));
+    assert_eq!(model.labels(), ["DataCollector.collect", "VirusAgent.step (shuffle_do)"], "{model}");
+    assert!(setup.stacks("").with("Model._do_step;BaseObservable.__get__") > 0);
+}
+
 #[test]
 fn mesa_2_has_a_row_for_each_class_of_its_scheduler() {
     let forest = only(attach(&automatic(), &need!(python("mesa2")), "on_mesa.py", "-d 1.5 -r 499"));

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use nix::sys::signal::Signal;
-use support::{Target, need, tool, wait_until};
+use support::{Target, need, python, tool, wait_until};
 
 use super::harness::{Setup, automatic, engines, name, signal, succeed, thread_states};
 
@@ -91,6 +91,26 @@ fn run_time_code_is_named_from_its_map() {
 }
 
 #[test]
+fn functions_that_numba_compiles_are_named_as_they_come() {
+    for setup in automatic() {
+        let stacks = setup.record(&setup.python(&need!(python("3.12")), "compiled.py", &[]), "-r 500 -d 1.5");
+        assert!(stacks.with("main;__main__::early") > 50 && stacks.with("main;__main__::late") > 50, "{stacks}");
+        assert!(stacks.with("[unknown]") * 50 < stacks.total(), "{stacks}");
+    }
+}
+
+#[test]
+fn a_thread_that_never_runs_python_is_not_stopped() {
+    let setup = Setup::user("auto");
+    let library = setup.built("libalpha.so");
+    let target = setup.python(&need!(python("3.13")), "threads.py", &[library.to_str().unwrap()]);
+    let stacks = setup.record(&target, "-r 300 -d 1");
+    assert_eq!(setup.json()["engine"], "perf+ptrace");
+    assert!(["holder", "released;alpha"].iter().all(|frames| stacks.with(frames) > 100), "{stacks}");
+    assert!(stacks.count(|frames| frames.contains(&"alpha") && !frames.contains(&"released")) > 100, "{stacks}");
+}
+
+#[test]
 fn a_stopped_process_shows_the_frames_that_eu_stack_does() {
     let eu_stack = need!(tool("eu-stack"));
     let setup = Setup::user("auto");
@@ -160,9 +180,9 @@ fn the_pair_kernel_of_lammps_has_the_share_in_its_own_table() {
     let input = std::fs::read_to_string(need!(tool("/usr/share/lammps/examples/melt/in.melt"))).unwrap();
     std::fs::write(setup.path("in.melt"), input.replace("250", "2500")).unwrap();
     let mut recorder: Command = setup.recorder("-r 1000 --no-subprocesses --");
-    let table = succeed(
-        recorder.arg(lammps).args(["-in", "in.melt", "-log", "none"]).env("OMPI_MCA_btl", "self").output().unwrap(),
-    );
+    recorder.arg(lammps).args(["-in", "in.melt", "-log", "none"]).env("OMPI_MCA_btl", "self");
+    let output = recorder.output().unwrap();
+    let (said, table) = (String::from_utf8_lossy(&output.stderr).into_owned(), succeed(output));
     let row = table.lines().find(|line| line.starts_with("Pair ")).unwrap();
     let theirs = row.rsplit('|').next().unwrap().trim().parse::<f64>().unwrap() / 100.0;
     let stacks = setup.stacks("--cpu");
@@ -170,4 +190,7 @@ fn the_pair_kernel_of_lammps_has_the_share_in_its_own_table() {
         / stacks.with("LAMMPS_NS::Verlet::run") as f64;
     assert!((ours - theirs).abs() < 0.03, "{ours} and {theirs}");
     assert!(stacks.with("[truncated]") * 100 < stacks.total(), "{stacks}");
+    // It links an interpreter that it does not start, and so need not be stopped.
+    assert!(setup.json()["engine"].as_str().unwrap().contains("perf"));
+    assert!(!said.contains("bpf"), "{said}");
 }
