@@ -131,7 +131,7 @@ def report(rows: Iterable[Row]) -> bool:
     for what, value, unit, most in rows:
         all_met &= most is None or value <= most
         verdict = "" if most is None else f"at most {most:.3g}: {'met' if value <= most else 'MISSED'}"
-        print(f"{what:<72}{value:>9{'.0f' if abs(value) >= 100 else '.3g'}} {unit:<8}{verdict}", flush=True)
+        print(f"{what:<72}{value:>9{'.0f' if abs(value) >= 100 else '.3g'}} {unit:<9}{verdict}", flush=True)
     return all_met
 
 

@@ -96,7 +96,7 @@ def churn(folder: Path) -> Iterator[Row]:
     with daemon(folder, "--match", "^brief ") as pid:
         for _ in range(4):
             subprocess.run(passing, check=True)
-            time.sleep(2)
+            time.sleep(FLUSH_S)
             seen.append((peak_megabytes(pid), len(os.listdir(f"/proc/{pid}/fd"))))
     yield "of 10,000 short processes: recorded", len(list(folder.rglob("*.mspy"))) / 100, "%", None
     yield "peak memory after 5,000", seen[1][0], "MB", 100

@@ -4,8 +4,6 @@ Run as `python -m benches.native [loss] [lammps] [dwarf] [fast] [processes]`.
 """
 
 import json
-import os
-import select
 import shutil
 import subprocess
 import time
@@ -56,12 +54,9 @@ def loss(folder: Path) -> Iterator[Row]:
 def from_exit_to_picture(profiler: list[str], target: list[str], then: str, folder: Path) -> float:
     quiet = subprocess.DEVNULL
     with subprocess.Popen(target, cwd=folder, stdout=quiet) as process:
-        ended = os.pidfd_open(process.pid)
         with subprocess.Popen([*profiler, "-p", str(process.pid)], cwd=folder, stdout=quiet, stderr=quiet):
-            select.select([ended], [], [])
+            assert process.wait() == 0
             exited = time.monotonic()
-            process.wait()
-        os.close(ended)
     subprocess.run(then, shell=True, cwd=folder, check=True, stderr=quiet)
     return time.monotonic() - exited
 

@@ -1,17 +1,18 @@
 """What sampling a Modelly model costs, and how true the stacks are, beside other profilers in the same run.
 
-Run as `python -m benches.peers [cost] [throughput] [fastest] [start]`. `ONLY=REGEX` picks profilers, and `ROUNDS=N`
-says how often each is measured; profilers take turns, so that all meet the same noise.
+Run as `python -m benches.peers`. `ONLY=REGEX` picks profilers, and `ROUNDS=N` says how often each is measured. They
+take turns, so that all meet the same noise.
 """
 
-import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, quantiles
@@ -22,7 +23,7 @@ from benches.common import (
     SPY,
     TOOLS,
     Row,
-    cpu_seconds,
+    cpu_percent,
     growth,
     main,
     peak_megabytes,
@@ -30,6 +31,7 @@ from benches.common import (
     running,
     sampling,
 )
+from benches.native import RENDER
 
 WARM_UP_S = 0.8
 
@@ -44,16 +46,15 @@ class Profiler:
     def command(self, pid: int, rate: int, seconds: float = 3600) -> list[str]:
         return self.template.format(pid=pid, rate=rate, interval=10**6 // rate, seconds=seconds).split()
 
+    def output(self, folder: Path) -> Path:
+        return folder / ("perf.data" if self.name.startswith("perf") else "out")
+
     def stacks(self, folder: Path) -> Counter[str]:
         """Ticks by stack, root first."""
         if self.name.startswith("perf"):
             return Counter()
-        if self.template.startswith(SPY):
-            command = [SPY, "report", "out", "-f", "folded", "--no-native"]
-        elif self.name == "Austin":
-            command = [f"{TOOLS}/3.13/bin/mojo2austin", "out", "/dev/stdout"]
-        else:
-            command = ["cat", "out"]
+        is_ours = self.template.startswith(SPY)
+        command = [SPY, "report", "out", "-f", "folded", "--no-native"] if is_ours else ["cat", "out"]
         stacks: Counter[str] = Counter()
         for line in subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout.splitlines():
             if "<module>" in line:
@@ -69,16 +70,17 @@ PROFILERS = [
     Profiler("modelly-spy bpf, 3.13", "3.13", OURS + "bpf"),
     Profiler("modelly-spy ptrace, 3.13", "3.13", OURS + "ptrace"),
     Profiler("modelly-spy bpf, 3.15", "3.15", OURS + "bpf"),
+    Profiler("modelly-spy ptrace, 3.15", "3.15", OURS + "ptrace"),
     Profiler("profiling.sampling --blocking", "3.15", TACHYON + " --blocking {pid}"),
     Profiler("profiling.sampling", "3.15", TACHYON + " {pid}"),
     Profiler("py-spy", "3.13", PY_SPY),
     Profiler("py-spy --native", "3.13", PY_SPY + " --native"),
     Profiler("py-spy --nonblocking", "3.13", PY_SPY + " --nonblocking"),
-    Profiler("Austin", "3.13", f"{TOOLS}/3.13/bin/austin" + " -p {pid} -i {interval} -x {seconds} -o out"),
+    Profiler("Austin", "3.13", f"{TOOLS}/austin/bin/austin" + " -p {pid} -i {interval} -x {seconds} -o out"),
     Profiler(
-        "perf (no Python frames)",
+        "perf and inferno (no Python frames)",
         "3.13",
-        "perf record -e cpu-clock -g --call-graph dwarf -F {rate} -p {pid} -o out -- sleep {seconds}",
+        "perf record -e cpu-clock -g --call-graph dwarf -F {rate} -p {pid} -o perf.data -- sleep {seconds}",
     ),
 ]
 
@@ -101,88 +103,105 @@ def never_existed(stack: str) -> bool:
     )
 
 
-def cost(folder: Path) -> Iterator[Row]:
-    """At 1 kHz: the gaps that the target sees in its own clock, less those that it sees unprofiled."""
-    seen: dict[Profiler, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(ROUNDS):
-        for profiler in profilers():
-            with running(meter(profiler, folder, "gaps")) as pid:
-                quiet = growth(folder / "count", 3)
-                with sampling(profiler.command(pid, 1000), folder) as process:
-                    time.sleep(WARM_UP_S)
-                    start, used = time.monotonic(), cpu_seconds(process.pid)
-                    seen[profiler]["loss"].append((growth(folder / "count", 5) - quiet) / 1e6)
-                    seen[profiler]["cpu"].append(100 * (cpu_seconds(process.pid) - used) / (time.monotonic() - start))
-                    seen[profiler]["memory"].append(peak_megabytes(process.pid))
-                    stopped = time.monotonic()
-                seen[profiler]["stop"].append(1000 * (time.monotonic() - stopped))
-    table = [["at 1 kHz", "loses µs/tick", "CPU %", "MB", "stop ms", "never existed %", "missing %", "bytes/sample"]]
-    for profiler, figures in seen.items():
-        with running(meter(profiler, folder, "steps")) as pid:
-            subprocess.run(profiler.command(pid, 1000, 3), cwd=folder, capture_output=True)
-        stacks = profiler.stacks(folder)
-        false = sum(ticks for stack, ticks in stacks.items() if never_existed(stack))
-        truth = [100 * false / max(stacks.total(), 1), max(0, 100 - stacks.total() / 30)]
-        cells = [f"{median(values):.1f}" for values in figures.values()] + [
-            f"{it:.1f}" if stacks else "-" for it in truth
-        ]
-        table.append([profiler.name, *cells, f"{(folder / 'out').stat().st_size / (stacks.total() or 3000):.1f}"])
-    print_table(table)
+# A profiler's readings, by column.
+Figures = defaultdict[str, list[float]]
+COLUMNS = ["loses µs/tick", "throughput lost %", "CPU %", "MB", "never existed %", "missing %"]
+COLUMNS += ["most kHz", "first ms", "stop ms", "bytes/sample"]
 
-    figure = {profiler.name: {name: median(values) for name, values in it.items()} for profiler, it in seen.items()}
+
+def cost(profiler: Profiler, folder: Path, figures: Figures) -> None:
+    """At 1 kHz: the gaps that the target sees in its own clock, less those that it sees unprofiled."""
+    with running(meter(profiler, folder, "gaps")) as pid:
+        quiet, gaps = growth(folder / "count", 3), []
+        with sampling(profiler.command(pid, 1000), folder) as process:
+            time.sleep(WARM_UP_S)
+            figures["CPU %"].append(cpu_percent(process.pid, lambda: gaps.append(growth(folder / "count", 5))))
+            figures["MB"].append(peak_megabytes(process.pid))
+            stopped = time.monotonic()
+    if profiler.name.startswith("perf"):
+        subprocess.run(RENDER, shell=True, cwd=folder, check=True, capture_output=True)
+    figures["stop ms"].append(1000 * (time.monotonic() - stopped))
+    figures["loses µs/tick"].append((gaps[0] - quiet) / 1e6)
+
+
+def truth(profiler: Profiler, folder: Path, figures: Figures) -> None:
+    """Three seconds at 1 kHz, and two in which 20 kHz are asked for."""
+    with running(meter(profiler, folder, "steps")) as pid:
+        subprocess.run(profiler.command(pid, 1000, 3), cwd=folder, capture_output=True)
+        stacks = profiler.stacks(folder)
+        figures["bytes/sample"].append(profiler.output(folder).stat().st_size / (stacks.total() or 3000))
+        if stacks:
+            false = sum(ticks for stack, ticks in stacks.items() if never_existed(stack))
+            figures["never existed %"].append(100 * false / stacks.total())
+            figures["missing %"].append(max(0, 100 - stacks.total() / 30))
+            began = time.monotonic()
+            subprocess.run(profiler.command(pid, 20_000, 2), cwd=folder, capture_output=True)
+            # One that falls behind may go on until it has taken all its samples.
+            seconds = max(2, time.monotonic() - began - 0.5)
+            figures["most kHz"].append(profiler.stacks(folder).total() / seconds / 1000)
+
+
+def first_sample(profiler: Profiler, folder: Path, figures: Figures) -> None:
+    """The end of the earliest slot that is in the profile."""
+    with running(meter(profiler, folder, "slots")) as pid:
+        os.kill(pid, signal.SIGUSR1)
+        subprocess.run(profiler.command(pid, 1000, 1), cwd=folder, capture_output=True)
+    if slots := re.findall(r"\bslot_(\d+)", " ".join(profiler.stacks(folder))):
+        figures["first ms"].append(5 * (1 + min(map(int, slots))))
+
+
+def throughput(counter: Path, profiling: Callable[[], AbstractContextManager[object]], figures: Figures) -> None:
+    """Steps a second, each stretch against the unprofiled ones before and after it."""
+    before = growth(counter, 2)
+    for _ in range(3):
+        with profiling():
+            time.sleep(WARM_UP_S / 2)
+            profiled = growth(counter, 2)
+        after = growth(counter, 2)
+        figures["throughput lost %"].append(100 - 200 * profiled / (before + after))
+        before = after
+
+
+def default_rate(profiler: Profiler, folder: Path, figures: Figures) -> None:
+    with running(meter(profiler, folder, "steps")) as pid:
+        throughput(folder / "count", lambda: sampling(profiler.command(pid, 199), folder), figures)
+
+
+@contextmanager
+def modelly_profile(pid: int) -> Iterator[None]:
+    os.kill(pid, signal.SIGUSR2)
+    yield
+    os.kill(pid, signal.SIGUSR2)
+
+
+def cell(column: str, readings: list[float]) -> str:
+    if column.startswith("throughput") and readings:
+        return "{1:.1f} ({0:.1f} to {2:.1f})".format(*quantiles(readings))
+    return f"{median(readings):.1f}" if readings else "-"
+
+
+def table(folder: Path) -> Iterator[Row]:
+    seen: dict[str, Figures] = defaultdict(lambda: defaultdict(list))
+    for turn in range(ROUNDS):
+        for profiler in profilers():
+            for part in [cost, default_rate, first_sample] + ([] if turn else [truth]):
+                part(profiler, folder, seen[profiler.name])
+        with running(meter(PROFILERS[0], folder, "steps")) as pid:
+            throughput(folder / "count", lambda: modelly_profile(pid), seen["modelly.profile (no stacks)"])
+    print_table([["", *COLUMNS]] + [[name, *(cell(it, seen[name][it]) for it in COLUMNS)] for name in seen])
+
     for ours, peer, most in [
         ("modelly-spy bpf, 3.15", "profiling.sampling --blocking", 0.5),
         ("modelly-spy ptrace, 3.13", "py-spy", 1 / 3),
     ]:
-        if ours in figure and peer in figure:
-            yield f"{ours}: loss over that of {peer}", figure[ours]["loss"] / figure[peer]["loss"], "times", most
-    for name in filter(lambda name: name.startswith("modelly-spy"), figure):
-        yield f"{name}: own CPU", figure[name]["cpu"], "%", 1.5 if "bpf" in name else 6
-        yield f"{name}: resident, with numpy, scipy and pandas loaded", figure[name]["memory"], "MB", 60
-
-
-def throughput(folder: Path) -> Iterator[Row]:
-    """Steps a second at the default rate, each window against the unprofiled ones before and after it."""
-    table = [["at 199 Hz", "throughput lost %", "quartiles"]]
-    lost: dict[str, float] = {}
-    for profiler in profilers():
-        with running(meter(profiler, folder, "steps")) as pid:
-            before, shares = growth(folder / "count", 2), []
-            for _ in range(2 * ROUNDS):
-                with sampling(profiler.command(pid, 199), folder):
-                    time.sleep(WARM_UP_S / 2)
-                    profiled = growth(folder / "count", 3)
-                after = growth(folder / "count", 2)
-                shares.append(100 - 200 * profiled / (before + after))
-                before = after
-        low, lost[profiler.name], high = quantiles(shares)
-        table.append([profiler.name, f"{lost[profiler.name]:.1f}", f"{low:.1f} to {high:.1f}"])
-    print_table(table)
-    yield from ((f"{name}: throughput lost", it, "%", 1) for name, it in lost.items() if name.startswith("modelly-spy"))
-
-
-def fastest(folder: Path) -> Iterator[Row]:
-    """The samples a second that come of asking for 20,000."""
-    for profiler in profilers():
-        with running(meter(profiler, folder, "steps")) as pid, sampling(profiler.command(pid, 20_000, 2), folder):
-            time.sleep(2.6)
-        if stacks := profiler.stacks(folder):
-            yield f"{profiler.name}: highest rate", stacks.total() / 2000, "kHz", None
-
-
-def start(folder: Path) -> Iterator[Row]:
-    """The life of a recorder that takes a few samples and exits: more than the time to its first."""
-    for profiler in filter(lambda profiler: profiler.template.startswith(SPY), profilers()):
-        with running(meter(profiler, folder, "steps")) as pid:
-            times = []
-            for _ in range(3 * ROUNDS):
-                began = time.monotonic()
-                subprocess.run(profiler.command(pid, 1000, 0.004), cwd=folder, capture_output=True)
-                times.append(1000 * (time.monotonic() - began))
-            report = subprocess.run([SPY, "report", "out", "-f", "json"], cwd=folder, capture_output=True, check=True)
-            assert json.loads(report.stdout)["samples"] > 0
-        yield f"{profiler.name}: start, first samples and exit", median(times), "ms", 100
+        if ours in seen and peer in seen:
+            ratio = median(seen[ours]["loses µs/tick"]) / median(seen[peer]["loses µs/tick"])
+            yield f"{ours}: loss over that of {peer}", ratio, "times", most
+    for name in filter(lambda name: name.startswith("modelly-spy"), seen):
+        goals = {"loses µs/tick": 21, "CPU %": 1.5} if "bpf" in name else {"loses µs/tick": 43, "CPU %": 6}
+        for column, most in (goals | {"throughput lost %": 1, "MB": 60, "first ms": 100}).items():
+            yield f"{name}: {column}", median(seen[name][column]), "", most
 
 
 if __name__ == "__main__":
-    main(cost, throughput, fastest, start)
+    main(table)

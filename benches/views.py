@@ -5,8 +5,8 @@ from pathlib import Path
 
 from benches.common import SPY, Row, generate, main, measure
 
-WITHOUT_TIME_AXIS = ["summary", "json", "model", "folded", "flamegraph", "tree", "dot", "callgrind"]
-WITH_TIME_AXIS = ["csv", "pprof", "speedscope", "firefox"]
+WITHOUT_TIME_AXIS = ["summary", "json", "folded", "flamegraph", "tree", "dot", "callgrind"]
+WITH_TIME_AXIS = ["pprof", "speedscope", "firefox"]
 
 
 def formats(folder: Path) -> Iterator[Row]:

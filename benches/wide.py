@@ -13,7 +13,18 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benches.common import ROOT, SPY, TOOLS, NotStartedError, cpu_percent, measure, peak_megabytes, print_table, running, sampling
+from benches.common import (
+    ROOT,
+    SPY,
+    TOOLS,
+    NotStartedError,
+    cpu_percent,
+    measure,
+    peak_megabytes,
+    print_table,
+    running,
+    sampling,
+)
 from benches.native import lammps_command
 
 FORMATS = "flamegraph folded summary json html tree dot callgrind pprof speedscope firefox".split()

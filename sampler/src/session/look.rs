@@ -117,7 +117,10 @@ impl Session {
         match position {
             Position::Gone => self.assigner.engines.tracer.forget_the_gone(),
             Position::Still(sp, pc) => {
-                self.last.rest = time;
+                // One that only wakes for a timer, as a progress thread does, is no reason to look more often.
+                if thread.last_ran.1 > ROUND_NS / 10 {
+                    self.last.rest = time;
+                }
                 self.outbox.using(self.assigner.usual(layout));
                 let registers = Registers::from_sp_and_pc(sp, pc);
                 let snapshot = capture(&mut process.program, thread, &mut self.tree.registry, time, registers);

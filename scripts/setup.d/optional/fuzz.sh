@@ -1,3 +1,3 @@
 # What runs the fuzz targets, and compiles libFuzzer.
 debian g++
-[ -x "$TOOLS/fuzz/bin/cargo-fuzz" ] || cargo install -q --root "$TOOLS/fuzz" cargo-fuzz || missing cargo-fuzz
+[ -x "$TOOLS/fuzz/bin/cargo-fuzz" ] || cargo install -q --locked --root "$TOOLS/fuzz" cargo-fuzz || missing cargo-fuzz
