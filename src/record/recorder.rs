@@ -24,10 +24,11 @@ pub fn describe_run(started: SystemTime, rate_hz: f64, rules: Vec<String>) -> Ru
     }
 }
 
-/// The ids of a process and of its threads, by the sampler's.
+/// The ids of a process, and of its threads and Python functions by the sampler's.
 struct Known {
     process: u32,
     threads: Cache<u64, u32>,
+    python: Cache<u64, u32>,
 }
 
 /// The state of one run's recording.
@@ -39,7 +40,6 @@ pub struct Recorder {
     known: FxHashMap<u64, Known>,
     processes: u32,
     threads: u32,
-    python: Cache<u64, u32>,
     short_paths: Cache<u32, u32>,
     /// The frames at each address that has been named.
     native: Cache<(u64, u64, bool), Arc<[u32]>>,
@@ -51,7 +51,7 @@ pub struct Recorder {
 impl Recorder {
     /// Starts `run`, which began `from_ns` after sampling did.
     pub fn new(run: Run, from_ns: u64) -> Self {
-        let (mut tables, known, python, short_paths, native): (Interner, _, _, _, _) = Default::default();
+        let (mut tables, known, short_paths, native): (Interner, _, _, _) = Default::default();
         tables.batch.run = Some(run);
         Self {
             tables,
@@ -59,7 +59,6 @@ impl Recorder {
             known,
             processes: 0,
             threads: 0,
-            python,
             short_paths,
             native,
             states: States::default(),
@@ -183,7 +182,7 @@ impl Recorder {
     }
 
     fn python_function(&mut self, code: &Code, process: &ProcessInfo) -> u32 {
-        self.python.get(&code.id).unwrap_or_else(|| {
+        self.known(process).python.get(&code.id).unwrap_or_else(|| {
             let (name, path) = (self.tables.string(&code.qualname), self.tables.string(&code.file));
             let short_path = self.short_paths.get(&path).unwrap_or_else(|| {
                 let root = PathBuf::from(format!("/proc/{}/root", process.pid));
@@ -192,12 +191,17 @@ impl Recorder {
             });
             let function =
                 Function { kind: FunctionKind::Python.into(), name, path, first_line: code.first_line, short_path };
-            self.python.set(code.id, self.tables.function(function))
+            let id = self.tables.function(function);
+            self.known(process).python.set(code.id, id)
         })
     }
 
     /// The id of a process.
     pub fn process(&mut self, process: &ProcessInfo) -> u32 {
+        self.known(process).process
+    }
+
+    fn known(&mut self, process: &ProcessInfo) -> &mut Known {
         let define = || {
             self.tables.batch.processes.push(schema::Process {
                 pid: process.pid as u32,
@@ -208,22 +212,22 @@ impl Recorder {
                 ranks: process.rank.and_then(|rank| rank.of),
             });
             self.processes += 1;
-            Known { process: self.processes, threads: Cache::default() }
+            Known { process: self.processes, threads: Cache::default(), python: Cache::default() }
         };
-        self.known.entry(process.id).or_insert_with(define).process
+        self.known.entry(process.id).or_insert_with(define)
     }
 
     fn thread(&mut self, thread: &ThreadInfo) -> u32 {
-        let process = self.process(&thread.process);
-        let known = &mut self.known.get_mut(&thread.process.id).expect("the process was just added").threads;
-        known.get(&thread.id).unwrap_or_else(|| {
+        self.known(&thread.process).threads.get(&thread.id).unwrap_or_else(|| {
+            let process = self.process(&thread.process);
             self.tables.batch.threads.push(schema::Thread {
                 process,
                 tid: thread.tid as u32,
                 name: thread.name.clone(),
             });
             self.threads += 1;
-            known.set(thread.id, self.threads)
+            let id = self.threads;
+            self.known(&thread.process).threads.set(thread.id, id)
         })
     }
 }
