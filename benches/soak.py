@@ -48,7 +48,11 @@ def visit(pid: int, folder: Path, dice: random.Random, tally: Counter[str]) -> N
             time.sleep(dice.uniform(0, 0.3))
             visitor.send_signal(signal.SIGCONT)
             visitor.send_signal(signal.SIGINT)
-        said = visitor.communicate(timeout=60)[1].decode()
+        try:
+            said = visitor.communicate(timeout=30)[1].decode()
+        except subprocess.TimeoutExpired:
+            visitor.kill()
+            said, ending = f"no end after {ending}", None
     tally["visits"] += 1
     if visitor.returncode not in (0, -(ending or 0), 128 + (ending or 0), -signal.SIGINT):
         tally["failed"] += 1

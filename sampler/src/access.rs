@@ -112,8 +112,9 @@ pub(crate) fn explain_refusal(pid: i32) -> String {
     }
 }
 
-/// Says which other process is tracing thread `tid`, if one is.
+/// Says which other process is tracing thread `tid`, if one is. Another sampler like us soon lets go, and is left out.
 pub(crate) fn other_tracer(tid: i32) -> Option<String> {
-    let tracer = status(status(tid).map(|status| status.tracerpid).filter(|tracer| *tracer != 0)?)?;
+    let thread = status(status(tid).map(|status| status.tracerpid).filter(|tracer| *tracer != 0)?)?;
+    let tracer = status(thread.tgid).filter(|_| thread.name != crate::THREAD_NAME)?;
     Some(format!("{} (pid {}) is tracing it, and a thread can have only one tracer", tracer.name, tracer.tgid))
 }

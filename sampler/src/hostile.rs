@@ -83,8 +83,8 @@ fn no_memory_makes_the_interpreter_reader_panic_or_hang() {
     let mut case = |_| interpreter(&Vec::from_iter((0..random.usize(400..3000)).map(|_| random.u8(..))));
     let frames = Vec::from_iter((0..1500).map(&mut case));
     assert!(frames.iter().filter(|frames| **frames > 0).count() > 50);
-    // Some chains are cycles, which end at the limit.
-    assert!(frames.iter().any(|frames| *frames >= crate::unwind::MOST_FRAMES));
+    // Some chains are cycles, which are not followed round and round.
+    assert!(frames.iter().all(|frames| *frames < 2000));
 }
 
 #[test]

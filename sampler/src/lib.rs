@@ -41,6 +41,8 @@ use nix::sys::signal::{SigSet, Signal};
 pub use python::Code;
 pub use space::{Binary, Image};
 
+const THREAD_NAME: &str = "sampler";
+
 /// How to sample.
 #[derive(Clone)]
 pub struct Config {
@@ -103,7 +105,7 @@ impl Sampler {
         let (outbox, batches) = outbox::Outbox::new();
         let session = session::Session::new(config, pids, outbox)?;
         let ((orders, inbox), (begun, start)) = (crossbeam_channel::unbounded(), crossbeam_channel::bounded(1));
-        let thread = std::thread::Builder::new().name("sampler".into()).spawn(move || {
+        let thread = std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
             be_punctual();
             session.run(&control::Inbox(inbox), |time| begun.send((SystemTime::now(), time)).unwrap_or(()));
         })?;

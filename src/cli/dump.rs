@@ -68,6 +68,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let (mut batch, threads) = (live.take(), live.progress.threads);
     drop(live);
+    if let Ok(ending) = signals.endings.try_recv() {
+        return Ok(ExitCode::from(128 + ending.signal as u8));
+    }
     let last = last_samples(&batch);
     batch.notices.iter().for_each(|notice| note(notice));
     ensure!(!last.is_empty(), "no thread could be read");

@@ -10,13 +10,14 @@ use crate::recording::schema::FunctionKind;
 impl Probes for Rules {
     fn for_function(&self, file: &str, name: &str) -> Vec<Arc<Probe>> {
         let meaning = self.meaning(FunctionKind::Python, name, file);
-        let mut probes: Vec<_> = meaning.rules.iter().map(|&index| probe(self.rule(index))).collect();
+        let shared = |&index: &usize| self.probes[index].get_or_init(|| Arc::new(probe(self.rule(index)))).clone();
+        let mut probes: Vec<_> = meaning.rules.iter().map(shared).collect();
         // No rule after one that always applies is reached, and one that reads nothing matters only by coming first.
         probes.truncate(probes.iter().position(|probe| probe.only_if.is_none()).map_or(usize::MAX, |last| last + 1));
         probes.pop_if(|probe| {
             probe.part == Part::Other && probe.only_if.is_none() && probe.notes.is_empty() && probe.thread.is_none()
         });
-        probes.into_iter().map(Arc::new).collect()
+        probes
     }
 }
 

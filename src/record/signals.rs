@@ -1,6 +1,7 @@
 //! Signals that end or suspend a recording without costing it, or leaving a target stopped.
 
 use std::process::{Child, ExitCode};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ pub struct Ending {
 pub struct Signals {
     /// Each signal that asks us to end.
     pub endings: Receiver<Ending>,
+    /// Set whenever we are continued.
+    pub continued: Arc<AtomicBool>,
     control: Arc<OnceLock<Control>>,
 }
 
@@ -36,20 +39,32 @@ fn is_ignored(signal: Signal) -> bool {
     status.is_ok_and(|status| status.sigign >> (signal as u32 - 1) & 1 != 0)
 }
 
+/// Stops this process for a TSTP, unless a CONT has come since. Sending TSTP discards any CONT from before.
+fn suspend() {
+    // SAFETY: all zeroes is a valid set, which the first call fills in.
+    let is_continued = unsafe {
+        let mut pending: libc::sigset_t = std::mem::zeroed();
+        libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, libc::SIGCONT) == 1
+    };
+    if !is_continued {
+        let _ = raise(Signal::SIGSTOP);
+    }
+}
+
 impl Signals {
     /// Starts to take them. To be called before any other thread is started.
     pub fn take() -> Result<Self> {
-        use Signal::{SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ};
+        use Signal::{SIGCONT, SIGHUP, SIGINT, SIGTERM, SIGTSTP, SIGTTOU, SIGUSR1, SIGUSR2, SIGXFSZ};
         // `nohup` means what it says. A shell's background jobs ignore INT too, but `kill -INT` is meant for us.
         let optional = [SIGHUP, SIGTSTP].into_iter().filter(|signal| !is_ignored(*signal));
-        let taken: SigSet = [SIGINT, SIGTERM].into_iter().chain(optional).collect();
+        let taken: SigSet = [SIGINT, SIGTERM, SIGCONT].into_iter().chain(optional).collect();
         // Writes then fail or succeed instead, and a scheduler's warning to a whole job is left to the job.
         (taken | SIGTTOU | SIGXFSZ | SIGUSR1 | SIGUSR2).thread_block()?;
         let (sender, endings) = unbounded();
         let control = Arc::new(OnceLock::<Control>::new());
-        let sampler = control.clone();
+        let (sampler, continued) = (control.clone(), Arc::new(AtomicBool::new(false)));
+        let flag = continued.clone();
         std::thread::Builder::new().name("signals".into()).spawn(move || {
-            let suspend = || raise(Signal::SIGSTOP).unwrap_or(());
             loop {
                 // Not a signalfd, which would wake for the `SIGCHLD` of every ptrace stop too.
                 // SAFETY: all zeroes is a valid `siginfo_t`, and the set is valid.
@@ -60,6 +75,7 @@ impl Signals {
                 match (Signal::try_from(number), sampler.get()) {
                     (Ok(SIGTSTP), Some(sampler)) => sampler.paused(suspend),
                     (Ok(SIGTSTP), None) => suspend(),
+                    (Ok(SIGCONT), _) => flag.store(true, Ordering::SeqCst),
                     (Ok(signal), _) => {
                         let _ = sender.send(Ending {
                             signal,
@@ -72,7 +88,7 @@ impl Signals {
                 }
             }
         })?;
-        Ok(Self { endings, control })
+        Ok(Self { endings, continued, control })
     }
 
     /// Has signals stop and pause this sampler, also one that has already come.

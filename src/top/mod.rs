@@ -52,7 +52,7 @@ impl Top<'_> {
     /// Runs the view on the terminal until the user quits. `output` is what a launched command prints.
     pub fn browse(self, keyboard: OwnedFd, output: Option<File>) -> Result<()> {
         let mut app = App::new(self.tally, self.style, output);
-        let mut screen = Screen::new(keyboard)?;
+        let mut screen = Screen::new(keyboard, self.signals.continued.clone())?;
         let (mut due, mut stale, mut was_live) = (Instant::now(), true, app.tally.is_live());
         while self.signals.endings.is_empty() {
             let (began, updating) = (own_cpu_time(), Instant::now() >= due);

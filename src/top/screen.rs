@@ -18,7 +18,7 @@ use ratatui::crossterm::event::{self, KeyEvent};
 use ratatui::crossterm::{cursor, execute, terminal};
 use ratatui::layout::Size;
 use ratatui::{Frame, Terminal};
-use signal_hook::consts::{SIGCONT, SIGQUIT};
+use signal_hook::consts::SIGQUIT;
 
 /// Whether the terminal is ours. A panic on any thread must be able to give it back.
 static TAKEN: AtomicBool = AtomicBool::new(false);
@@ -61,10 +61,9 @@ fn give_back() {
 }
 
 impl Screen {
-    /// The terminal that [`keyboard`] found.
-    pub fn new(keyboard: OwnedFd) -> Result<Self> {
-        let (continued, quit) = <(Arc<AtomicBool>, Arc<AtomicBool>)>::default();
-        signal_hook::flag::register(SIGCONT, continued.clone())?;
+    /// The terminal that [`keyboard`] found. `continued` is set whenever this process is.
+    pub fn new(keyboard: OwnedFd, continued: Arc<AtomicBool>) -> Result<Self> {
+        let quit = Arc::new(AtomicBool::new(false));
         signal_hook::flag::register(SIGQUIT, quit.clone())?;
         let print_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {

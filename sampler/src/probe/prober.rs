@@ -15,7 +15,7 @@ use crate::memory::Memory;
 use crate::python::{Frame, Layout};
 use crate::snapshot::Watch;
 
-const MOST_FUNCTIONS: usize = 100_000;
+const MOST_FUNCTIONS: usize = 20_000;
 /// Classes are seldom freed. What is known of them is read again after this many samples.
 const CLASS_TRUST: u64 = 16_384;
 /// A thread's name is read again after this many of its samples.

@@ -61,6 +61,10 @@ pub fn walk(layout: &Layout, state: u64, memory: &dyn Memory, links: &mut Vec<Li
     };
     let Some(mut address) = innermost else { return Ending::Torn };
     while address != 0 {
+        // Frames that were read while they changed can form a cycle, which comes back to a frame halfway along.
+        if links.get(links.len() / 2).is_some_and(|link| link.address == address) {
+            return Ending::Torn;
+        }
         let Some((mut link, previous)) = read(layout, address, memory).filter(|_| links.len() < MOST_FRAMES) else {
             // Stale pointers are only ever found in the first few frames.
             return if links.len() < 3 { Ending::Torn } else { Ending::Cut };

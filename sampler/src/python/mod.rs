@@ -24,7 +24,8 @@ use crate::snapshot::{Snapshot, Watch, span};
 use crate::space::AddressSpace;
 
 /// The most thread states that are read from one process.
-const MOST_THREADS: usize = 20_000;
+/// Most lists that a fuzzer makes are cycles, and it would spend its time going round them.
+const MOST_THREADS: usize = if cfg!(fuzzing) { 20 } else { 20_000 };
 
 /// Where the interpreter's state is in the binary that holds it.
 #[derive(Clone, Debug, Default)]

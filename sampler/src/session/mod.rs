@@ -69,7 +69,7 @@ impl Session {
             process.find_thread_states(now());
             let layout = process.program.layout();
             if assigner.prepare(layout, &mut outbox).map_err(Error::Engine)? == Engine::Ptrace {
-                // Another sampler like us holds a thread only now and then.
+                // Another profiler holds a thread only now and then.
                 let tracer = |_| {
                     access::other_tracer(process.info.pid).inspect(|_| std::thread::sleep(Duration::from_millis(1)))
                 };

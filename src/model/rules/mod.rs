@@ -3,9 +3,10 @@
 mod syntax;
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use anyhow::{Context, Result, bail};
+use sampler::probe::Probe;
 
 pub use syntax::{Category, Role, Rule, RuleFile};
 
@@ -58,6 +59,8 @@ pub struct Meaning {
 #[derive(Clone, Debug)]
 pub struct Rules {
     rules: Vec<Rule>,
+    /// Each rule's probe, made once: a program can make new functions for as long as it runs.
+    pub(super) probes: Vec<OnceLock<Arc<Probe>>>,
     framework: Vec<String>,
     user: Vec<String>,
 }
@@ -88,12 +91,13 @@ impl Rules {
     }
 
     fn from_files(files: Vec<RuleFile>) -> Self {
-        let mut all = Self { rules: Vec::new(), framework: Vec::new(), user: Vec::new() };
+        let mut all = Self { rules: Vec::new(), probes: Vec::new(), framework: Vec::new(), user: Vec::new() };
         for file in files.into_iter().chain(BUILT_IN.iter().cloned()) {
             all.rules.extend(file.rules);
             all.framework.extend(file.framework);
             all.user.extend(file.user);
         }
+        all.probes.resize_with(all.rules.len(), OnceLock::new);
         all
     }
 

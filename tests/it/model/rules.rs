@@ -46,6 +46,14 @@ fn a_native_runtime_is_described_after_it_was_recorded() {
 }
 
 #[test]
+fn functions_that_one_rule_matches_share_its_probe() {
+    use sampler::probe::Probes;
+    let rules = modelly_spy::model::rules::Rules::default();
+    let [one, other] = ["made_1", "made_2"].map(|name| rules.for_function("model.py", name));
+    assert!(std::sync::Arc::ptr_eq(&one[0], &other[0]));
+}
+
+#[test]
 fn a_bad_rule_file_gets_its_line_and_the_cause() {
     let setup = automatic();
     for (rule, line, cause) in [

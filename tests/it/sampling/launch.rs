@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGSEGV, SIGTERM};
+use nix::sys::signal::Signal::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSEGV, SIGTERM, SIGTSTP};
 use support::{Target, need, wait_until};
 
-use super::harness::{Setup, automatic, engines, signal, succeed};
+use super::harness::{Setup, automatic, engines, signal, succeed, thread_states};
 
 #[test]
 fn a_command_keeps_its_input_output_and_status() {
@@ -76,6 +76,22 @@ fn every_output_is_written_whatever_ends_the_run() {
             std::fs::remove_file(setup.path(name)).unwrap();
         }
     }
+}
+
+#[test]
+fn a_recorder_that_is_suspended_and_at_once_continued_goes_on() {
+    let setup = Setup::user("ptrace");
+    // Each thread that waits for a core has to be let go before the recorder can stop.
+    let target = setup.native("sleepers", &["0", "8"]);
+    let recorder = setup.attach(&target, "-r 1000");
+    for _ in 0..10 {
+        signal(&recorder, SIGTSTP);
+        std::thread::sleep(Duration::from_millis(1));
+        signal(&recorder, SIGCONT);
+        std::thread::sleep(Duration::from_millis(100));
+        assert!(thread_states(recorder.id()).iter().all(|(state, _)| *state != 'T'));
+    }
+    setup.interrupt(recorder).assert_most_have("busy", 0.99);
 }
 
 #[test]
