@@ -24,9 +24,8 @@ lint: setup
 	$(TOOLS)/3.13/bin/ruff format --check
 	$(TOOLS)/3.13/bin/mypy
 
-# One test at a time: most of them count ticks, and a starved sampler misses some.
 test: lint
-	cargo test --workspace --locked --no-fail-fast -- --test-threads=1
+	scripts/test
 
 # Nothing else should run meanwhile. `make bench BENCHES=peers` runs one.
 bench: build setup

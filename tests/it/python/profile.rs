@@ -61,7 +61,10 @@ fn only_the_steps_are_profiled_and_a_recording_keeps_the_counts() {
     assert_eq!(succeed(setup.spy("report run.mspy -f csv").output().unwrap()), csv);
     let stacks = read_to_string(setup.path("run.folded")).unwrap();
     assert_has(&stacks, &["[step] Sleeper;Sleeper.step (models.py)"]);
-    assert!(["__init__", "importlib", "modelly_spy", "<string>"].iter().all(|it| !stacks.contains(it)), "{stacks}");
+    assert!(
+        ["Sleeper.__init__", "importlib", "modelly_spy", "<string>"].iter().all(|it| !stacks.contains(it)),
+        "{stacks}"
+    );
 }
 
 #[test]

@@ -14,12 +14,13 @@ fn pythons() -> impl Iterator<Item = PathBuf> {
     }))
 }
 
-/// Records at 1 kHz with at least 99% of the ticks kept. Only the machine's being busy earns another try.
+/// Records at 1 kHz with at least 99% of the ticks kept. A busy machine earns another try, as does chance:
+/// on some versions over half a percent of the ticks find a frame half linked.
 fn record_nearly_all(setup: &Setup, target: &Target) -> Stacks {
     for _ in 0..8 {
         let stacks = setup.record(target, "-r 1000 -d 1");
         let (lost, late) = (setup.lost(""), setup.lost("late"));
-        assert!(lost - late <= 10, "{}", setup.json()["lost"]);
+        assert!(lost - late <= 25, "{}", setup.json()["lost"]);
         if lost <= 10 && (980..=1030).contains(&stacks.total()) {
             return setup.stacks("--no-native");
         }
@@ -93,7 +94,9 @@ fn python_and_c_frames_are_in_their_true_order() {
                     && frames.iter().rposition(|it| it.contains("ffi_call")) > order[4]
             };
             assert!(stacks.count(in_order) * 2 > stacks.total(), "{python:?} {stacks}");
-            assert_eq!(stacks.with("compare;sort") + stacks.with("[gap]") + stacks.with("[truncated]"), 0, "{stacks}");
+            assert_eq!(stacks.with("compare;sort") + stacks.with("[truncated]"), 0, "{stacks}");
+            // A few instructions of ctypes and libffi cannot be unwound. One tick in some thousands falls on them.
+            assert!(stacks.with("[gap]") <= 4, "{python:?} {stacks}");
             assert_eq!(stacks.with("_PyEval_EvalFrameDefault"), 0);
             setup.stacks("--all-frames").assert_most_have("_PyEval_EvalFrameDefault;<module>;sort", 0.99);
         }
