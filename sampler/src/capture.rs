@@ -1,7 +1,7 @@
 //! Fills a snapshot from a thread that is holding still: stopped by us, or asleep.
 //!
-//! A stopped thread loses all the time that this takes, so the usual case is two system calls: one for what the last
-//! snapshot predicts, and one for what that points to.
+//! A stopped thread loses all the time that this takes, so the usual case is two system calls: one for its stack and
+//! its [`crate::forecast`], and one for what that points to and was not expected.
 
 use crate::arch::Registers;
 use crate::memory::Memory;
@@ -14,8 +14,10 @@ use crate::unwind::unwind;
 const MOST_PLAIN_STACK_BYTES: u64 = 256 << 10;
 /// A leaf function may keep values this far below the stack pointer.
 const RED_ZONE: u64 = 128;
+/// In some versions the chain of frames ends inside the thread's state, well beyond the fields that are read.
+const THREAD_STATE_BYTES: u64 = 1024;
 
-/// Copies the stacks and watches of `thread`.
+/// Copies the stacks and watches of `thread`. Its forecast is to learn from that afterwards.
 pub fn capture(
     program: &mut Program,
     thread: &mut Thread,
@@ -30,8 +32,8 @@ pub fn capture(
     ranges.extend(stack_end.map(|end| sp.saturating_sub(RED_ZONE)..end));
     ranges.extend(plan.watches.iter().map(|watch| span(watch.address, watch.length.into())));
     if let Some(state) = &plan.python {
-        ranges.push(span(state.address, state.layout.thread_size()));
-        ranges.extend_from_slice(&thread.frame_pages);
+        ranges.push(span(state.address, THREAD_STATE_BYTES));
+        ranges.extend_from_slice(thread.forecast.expected());
     }
     snapshot.fetch(tid, &mut ranges);
 
@@ -41,12 +43,11 @@ pub fn capture(
         unwind(&registers, &ReadThrough::new(tid, &mut snapshot, 32 << 10), &live, &mut modules, &[], &mut Vec::new());
     }
 
-    let followed =
-        plan.watches.iter().filter_map(|watch| Some(span(snapshot.u64(watch.address)?, watch.follow.into())));
-    ranges.extend(followed);
-    match (&plan.python, &mut program.python) {
-        (Some(state), Some(python)) => python.copy(state, tid, &mut snapshot, &mut ranges, &mut thread.frame_pages),
-        _ => snapshot.fetch(tid, &mut ranges),
+    if let Some((state, python)) = plan.python.as_ref().zip(program.python.as_mut()) {
+        let pointers = plan.watches.iter().filter(|watch| watch.follow > 0);
+        let followed = pointers.filter_map(|watch| Some(span(snapshot.u64(watch.address)?, watch.follow.into())));
+        thread.forecast.needed.extend(followed);
+        python.copy(state, tid, &mut snapshot, &mut thread.forecast);
     }
     snapshot
 }

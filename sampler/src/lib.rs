@@ -13,6 +13,7 @@ mod decode;
 pub mod discover;
 mod engine;
 mod event;
+mod forecast;
 #[cfg(any(test, feature = "hostile"))]
 pub mod hostile;
 pub mod inspect;

@@ -138,18 +138,13 @@ impl Snapshot {
     }
 
     /// Copies `ranges` from the process of thread `tid` in as few system calls as can be, each as far as it is
-    /// mapped. The kernel's cost goes by the page, so ranges that share one are read together.
+    /// mapped, unless it has been copied already.
     pub fn fetch(&mut self, tid: i32, ranges: &mut Vec<Range<u64>>) {
-        ranges.retain(|range| range.start >= PAGE && range.start < range.end && range.end < 1 << 63);
-        ranges.retain(|range| self.get(range.start, (range.end - range.start) as usize).is_none());
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|next, kept| {
-            let together = next.start <= kept.end || next.start / PAGE == (kept.end - 1) / PAGE;
-            if together {
-                kept.end = kept.end.max(next.end);
-            }
-            together
-        });
+        ranges.retain(|range| self.get(range.start, range.end.saturating_sub(range.start) as usize).is_none());
+        join_neighbours(ranges);
+        if ranges.is_empty() {
+            return;
+        }
         let remote: Vec<_> =
             ranges.drain(..).map(|r| RemoteIoVec { base: r.start as usize, len: (r.end - r.start) as usize }).collect();
         let mut rest = remote.as_slice();
@@ -217,6 +212,20 @@ impl Memory for ReadThrough<'_> {
         }
         snapshot.read(address, buffer)
     }
+}
+
+/// Orders `ranges` and drops those that no process can have. The kernel's cost of a read goes by the page, so ranges
+/// that share one are joined.
+pub fn join_neighbours(ranges: &mut Vec<Range<u64>>) {
+    ranges.retain(|range| range.start >= PAGE && range.start < range.end && range.end < 1 << 63);
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let together = next.start <= kept.end || next.start / PAGE == (kept.end - 1) / PAGE;
+        if together {
+            kept.end = kept.end.max(next.end);
+        }
+        together
+    });
 }
 
 /// The pages that hold `range`.

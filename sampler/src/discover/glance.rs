@@ -9,6 +9,7 @@ use crate::access::{self, Error};
 use crate::arch::Registers;
 use crate::clock::now;
 use crate::event::{Activity, ProcessInfo, Sample, Stack};
+use crate::forecast::Forecast;
 use crate::join::join;
 use crate::memory::{Layered, Live};
 use crate::outbox::Outbox;
@@ -28,7 +29,7 @@ fn read(python: &mut Runtime, state: &ThreadState, live: Live) -> Option<(Snapsh
         let (time, mut ranges) = (now(), vec![span(state.address, state.layout.thread_size())]);
         let mut snapshot = Snapshot::new(time, Registers::default());
         snapshot.fetch(live.tid, &mut ranges);
-        python.copy(state, live.tid, &mut snapshot, &mut ranges, &mut Vec::new());
+        python.copy(state, live.tid, &mut snapshot, &mut Forecast::default());
         let reading = python.read(state, &snapshot, Some(&live), time)?;
         (reading.ending != Ending::Torn).then_some((snapshot, reading))
     })

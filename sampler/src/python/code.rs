@@ -56,12 +56,16 @@ pub struct Entry {
 
 /// The code objects of one process, by address.
 #[derive(Default)]
-pub struct Codes(FxHashMap<u64, Entry>);
+pub struct Codes {
+    entries: FxHashMap<u64, Entry>,
+    /// Whether each settled one takes arguments. This is asked while a thread waits, so it is kept small.
+    settled: FxHashMap<u64, bool>,
+}
 
 impl Codes {
-    /// The code at `address`, if it is settled.
-    pub fn settled(&self, address: u64) -> Option<&Code> {
-        self.0.get(&address).filter(|entry| entry.settled).map(|entry| &*entry.code)
+    /// Whether the code at `address` takes arguments, if it is settled.
+    pub fn settled_takes_arguments(&self, address: u64) -> Option<bool> {
+        self.settled.get(&address).copied()
     }
 
     /// The code that was at `address` when `snapshot` was taken.
@@ -74,28 +78,33 @@ impl Codes {
         round: u64,
     ) -> Option<&mut Entry> {
         let Some(wanted) = identity(layout, address, snapshot) else {
-            let entry = self.0.get_mut(&address).filter(|entry| entry.settled)?;
+            let entry = self.entries.get_mut(&address).filter(|entry| entry.settled)?;
             let changed = |live| identity(layout, address, live) != Some(entry.identity);
             if entry.checked_round != round && live.is_some_and(changed) {
                 (entry.settled, entry.settles_at) = (false, u64::MAX);
+                self.settled.remove(&address);
                 return None;
             }
             entry.checked_round = round;
             return Some(entry);
         };
-        let known = self.0.get(&address).map(|entry| entry.identity);
+        let known = self.entries.get(&address).map(|entry| entry.identity);
         if known != Some(wanted) {
             let mut entry = Entry::read(layout, address, wanted, live?)?;
             if known.is_none() {
                 entry.settles_at = snapshot.time + SETTLED_AFTER_NS;
             }
-            if self.0.len() >= MOST_CACHED {
-                self.0.clear();
+            if self.entries.len() >= MOST_CACHED {
+                *self = Self::default();
             }
-            self.0.insert(address, entry);
+            self.settled.remove(&address);
+            self.entries.insert(address, entry);
         }
-        let entry = self.0.get_mut(&address)?;
-        entry.settled |= snapshot.time >= entry.settles_at;
+        let entry = self.entries.get_mut(&address)?;
+        if !entry.settled && snapshot.time >= entry.settles_at {
+            entry.settled = true;
+            self.settled.insert(address, entry.code.arguments > 0);
+        }
         Some(entry)
     }
 }

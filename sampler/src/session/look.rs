@@ -124,6 +124,7 @@ impl Session {
                 self.outbox.using(self.assigner.usual(layout));
                 let registers = Registers::from_sp_and_pc(sp, pc);
                 let snapshot = capture(&mut process.program, thread, &mut self.tree.registry, time, registers);
+                thread.forecast.learn();
                 if thread.has_held_still() {
                     thread.fall_asleep(snapshot, self.moment.tick - u64::from(ticks));
                 } else {

@@ -61,6 +61,7 @@ impl Session {
         {
             let snapshot = capture(&mut process.program, thread, &mut self.tree.registry, now(), registers);
             drop(stop);
+            thread.forecast.learn();
             thread.taken.push(Taken::Running(snapshot, held.ticks));
         }
     }

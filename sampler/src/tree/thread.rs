@@ -1,12 +1,12 @@
 //! One thread: whether it runs, and what has been taken from it but not yet decoded.
 
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::files::{self, Counters, Polled, Position};
 use crate::engine::Ticking;
 use crate::event::{Activity, ProcessInfo, Stack, ThreadInfo, next_id};
+use crate::forecast::Forecast;
 use crate::probe::ThreadMemory;
 use crate::snapshot::{Plan, Snapshot};
 
@@ -82,8 +82,8 @@ pub struct Thread {
     pub plan: Plan,
     /// What the prober keeps about it.
     pub probed: ThreadMemory,
-    /// Where its interpreter frames were last time.
-    pub frame_pages: Vec<Range<u64>>,
+    /// What its next snapshot will need.
+    pub forecast: Forecast,
     /// The most native stack that it has been seen to use.
     pub deepest: Option<u64>,
     /// The kernel's tick on it.
@@ -127,7 +127,7 @@ impl Thread {
             owed_ticks: 0.0,
             plan: Plan::default(),
             probed: ThreadMemory::default(),
-            frame_pages: Vec::new(),
+            forecast: Forecast::default(),
             deepest: None,
             ticking: None,
             demotion: Demotion::default(),
