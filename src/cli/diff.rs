@@ -99,7 +99,8 @@ impl Part<'_> {
         let mut view = self.view.clone();
         view.filter.in_steps = true;
         view.filter.steps.get_or_insert(0..=u64::MAX);
-        Ok(Some(Profile::read(self.inputs, view)?).filter(|profile| profile.ticks() > 0))
+        let has_steps = |profile: &Profile| profile.ticks() > 0 && profile.analyses().model.step_count().steps > 0.0;
+        Ok(Some(Profile::read(self.inputs, view)?).filter(has_steps))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The analyses that see a profile's samples in the same pass that counts them.
 
 use super::source::Source;
-use super::steps::Steps;
 use super::view::View;
 use crate::recording::schema::{Batch, Sample};
 
@@ -34,8 +33,6 @@ pub trait Analysis {
 /// Every analysis. [`super::Profile::reset`] starts them again from their defaults, in the middle of a run.
 #[derive(Default)]
 pub struct Analyses {
-    /// How many steps the samples span.
-    pub steps: Steps,
     /// Where each model's steps go.
     pub model: crate::model::Analysis,
     /// Of an MPI job.
@@ -44,7 +41,7 @@ pub struct Analyses {
 
 impl Analyses {
     pub(super) fn wanted(&mut self, view: &View) -> impl Iterator<Item = &mut dyn Analysis> + use<'_> {
-        let all: [&mut dyn Analysis; 3] = [&mut self.steps, &mut self.model, &mut self.mpi];
+        let all: [&mut dyn Analysis; 2] = [&mut self.model, &mut self.mpi];
         all.into_iter().take(if view.stacks_only { 0 } else { usize::MAX })
     }
 }

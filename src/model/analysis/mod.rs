@@ -38,6 +38,17 @@ pub struct Analysis {
     keeps_every_step: bool,
 }
 
+/// How many steps the samples span, summed over all models.
+#[derive(Default)]
+pub struct StepCount {
+    /// A step that was sampled in part counts as that part.
+    pub steps: f64,
+    /// The time that was sampled, whether or not the view counts it.
+    pub seconds: f64,
+    /// How many separate runs of a model that time is in.
+    pub runs: u64,
+}
+
 /// A model: its host, its process and its number there. Where models cannot be told apart, a thread stands for one.
 type TrackKey = (Name, u32, Result<u32, u32>);
 
@@ -227,6 +238,17 @@ impl Analysis {
     /// The same with their steps.
     pub fn models_with_steps(&self) -> Vec<Model> {
         self.results(true)
+    }
+
+    /// For costs that are to be given for one step.
+    pub fn step_count(&self) -> StepCount {
+        let mut count = StepCount::default();
+        for tally in self.classes.values().map(|class| &self.tallies[class.together]) {
+            count.steps += summary::steps_sampled(tally, &self.places);
+            count.seconds += tally.seen_s;
+            count.runs += tally.runs;
+        }
+        count
     }
 
     fn results(&self, with_steps: bool) -> Vec<Model> {

@@ -13,6 +13,7 @@ use crate::model::rules::Category;
 /// A step's length is known to within a tick. The median and the slowest are given from this many ticks up.
 const MEDIAN_TICKS: f64 = 1.5;
 const SLOWEST_TICKS: u64 = 3;
+const LONG_STEP_TICKS: u64 = 10;
 /// A share of the steps that calls for an explanation.
 const NOTABLE: f64 = 0.2;
 
@@ -21,9 +22,9 @@ pub fn of(tally: &Tally, places: &Places, with_steps: bool) -> Option<Model> {
     let table = Table::new(tally, places);
     let (total, whole) = (table.total, &table.whole);
     (total.ticks > 0).then_some(())?;
-    let in_phase = |phase| cost_where(&table, |place| place.phase == phase && place.spinning.is_none());
+    let in_phase = |phase| in_phase(&table, phase);
     let (in_steps, is_one) = (in_phase(Phase::Step), tally.runs == 1);
-    let mean_step_s = whole.per_step(whole.in_steps.wall_s).filter(|_| whole.in_steps.ticks > 0);
+    let mean_step_s = mean_step_s(&table);
 
     // A model that was built under our eyes started from step 1, unless it was loaded: then the time would not fit.
     let fits = |&(steps, seconds): &(u64, f64)| {
@@ -54,7 +55,7 @@ pub fn of(tally: &Tally, places: &Places, with_steps: bool) -> Option<Model> {
         median_step_s: median(tally),
         slowest_step: tally
             .slowest
-            .filter(|slowest| slowest.1.looks >= SLOWEST_TICKS)
+            .filter(|slowest| is_worth_naming(slowest.1, mean_step_s, tally.tick_s))
             .map(|(step, cost, partial)| Slowest { partial, step, wall_s: cost.wall_s, gc_s: cost.gc_s }),
         gc_s: total.gc_s,
         longest_gc_s: longest_pause(&table),
@@ -76,6 +77,27 @@ pub fn of(tally: &Tally, places: &Places, with_steps: bool) -> Option<Model> {
         hints: hints::of(&table),
         notices: notices(&table, in_steps),
     })
+}
+
+/// The time in steps over that of the mean step. Where no step's time is known, each one seen counts as whole.
+pub fn steps_sampled(tally: &Tally, places: &Places) -> f64 {
+    let table = Table::new(tally, places);
+    mean_step_s(&table).map_or(tally.steps_run as f64, |mean| in_phase(&table, Phase::Step).wall_s / mean)
+}
+
+/// Ticks fall at random moments, so an ordinary step can hold two more than its length would. The slowest is named
+/// only if it is slower than that explains, or so long that two ticks matter little.
+fn is_worth_naming(slowest: Cost, mean_step_s: Option<f64>, tick_s: f64) -> bool {
+    let stands_out = mean_step_s.is_none_or(|mean| slowest.wall_s - 2.0 * tick_s > 1.25 * mean);
+    slowest.looks >= SLOWEST_TICKS && (stands_out || slowest.looks >= LONG_STEP_TICKS)
+}
+
+fn mean_step_s(Table { whole, .. }: &Table) -> Option<f64> {
+    whole.per_step(whole.in_steps.wall_s).filter(|_| whole.in_steps.ticks > 0)
+}
+
+fn in_phase(table: &Table, phase: Phase) -> Cost {
+    cost_where(table, |place| place.phase == phase && place.spinning.is_none())
 }
 
 pub fn cost_where(table: &Table, wanted: impl Fn(&Place) -> bool) -> Cost {

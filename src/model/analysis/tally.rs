@@ -121,6 +121,8 @@ pub struct Tally {
     pub tick_s: f64,
     /// By place.
     pub costs: FxHashMap<u32, Cost>,
+    /// The time of all its samples, also those that the view does not count.
+    pub seen_s: f64,
     pub startup_s: f64,
     pub import_s: f64,
 

@@ -19,6 +19,7 @@ pub struct Tick<'a> {
     run: usize,
     time_us: u64,
     tick_s: f64,
+    seen_s: f64,
     /// While ticks are being lost: the time since its thread's last sample, less what this one stands for.
     pub missed_s: f64,
     resident_kib: u64,
@@ -38,7 +39,8 @@ impl<'a> Tick<'a> {
             looks: if sample.flags & flag::RUNNING != 0 { ticks.min(1) } else { ticks }.into(),
         };
         let (time_us, tick_s) = (tables.unix_us(sample.time_us), 1.0 / tables.run.rate_hz);
-        Self { sample, place, place_number, cost, run: tables.index, time_us, tick_s, missed_s: 0.0, resident_kib }
+        let (run, seen_s) = (tables.index, seen.seconds);
+        Self { sample, place, place_number, cost, run, time_us, tick_s, seen_s, missed_s: 0.0, resident_kib }
     }
 }
 
@@ -136,6 +138,7 @@ impl Track {
             *tally.costs.entry(tick.place_number).or_default() += tick.cost;
             tally.tick_s = tally.tick_s.max(tick.tick_s);
             tally.watched_s += since_s;
+            tally.seen_s += tick.seen_s;
         });
         if place.spinning.is_some() {
             return;

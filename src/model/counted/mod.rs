@@ -102,6 +102,11 @@ impl Analysis {
         own.into_iter().flatten().chain(others.into_iter().flatten()).chain(sampled).collect()
     }
 
+    /// How many steps the samples span, under a view that has a filter.
+    pub fn step_count(&self) -> analysis::StepCount {
+        self.sampled.step_count()
+    }
+
     /// Whether any run was counted, so that there is something to report even without a sample.
     pub fn has_counts(&self) -> bool {
         !self.counted.is_empty()

@@ -43,10 +43,10 @@ pub struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn new((name, profile): (String, &'a Profile), basis: Basis) -> Self {
-        let (calls, count) = (profile.calls(), profile.analyses().steps.count());
+        let (calls, count) = (profile.calls(), profile.analyses().model.step_count());
         let (ticks, rate) = (calls.ticks() as f64, profile.rate_hz().unwrap_or(1.0));
         let (steps, unit, chances, edges) = match basis {
-            Basis::SecondsPerStep => (Some(count.steps()), count.steps() * rate, count.seconds * rate, count.stretches),
+            Basis::SecondsPerStep => (Some(count.steps), count.steps * rate, count.seconds * rate, count.runs),
             Basis::Share => (None, ticks, ticks, 1),
         };
         Self { name, profile, calls, steps, unit, chances, edges: edges as f64 }

@@ -74,6 +74,12 @@ fn the_mean_is_right_at_any_length_and_the_median_only_above_a_tick() {
 }
 
 #[test]
+fn a_step_is_not_called_the_slowest_for_the_ticks_that_chance_gave_it() {
+    assert!(run(10_000, |_| 2.7 * TICK_S).slowest_step.is_none());
+    assert_eq!(run(10_000, |step| if step == 70 { 8.0 } else { 2.7 } * TICK_S).slowest_step.unwrap().step, 70);
+}
+
+#[test]
 fn lost_ticks_do_not_shorten_steps() {
     for ticks_a_step in [0.01, 40.0] {
         let mut random = fastrand::Rng::with_seed(1);
