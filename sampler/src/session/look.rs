@@ -12,9 +12,6 @@ use crate::clock::own_cpu;
 use crate::event::{Activity, Event, Loss};
 use crate::tree::{Moment, Position, Process};
 
-/// With no more sleepers than this, each is looked at on every tick.
-const FEW_DORMANT: usize = 8;
-
 /// How long it usually takes at most for the kernel's counters to show that a thread has begun to run.
 const NOTICED_WITHIN_NS: f64 = 10e6;
 
@@ -38,7 +35,7 @@ impl Session {
             self.tree.update(time, &mut self.outbox);
         }
 
-        let few_dormant = self.tree.threads().filter(|thread| thread.is_dormant(time)).count() <= FEW_DORMANT;
+        let few_dormant = !self.tree.has_many_dormant(time);
         let may_sweep = time >= self.sweep_at;
         let (mut moved, mut sweeping) = (Vec::new(), 0);
         for process in self.tree.processes() {
@@ -46,6 +43,9 @@ impl Session {
             process.find_thread_states(time);
             let cpu_ns = (!few_dormant && may_sweep).then(|| process.cpu_ns()).flatten();
             let mut observe = |process: &mut Process, dormant: bool| {
+                if dormant {
+                    process.unshelve();
+                }
                 for (tid, thread) in process.threads.iter_mut().filter(|(_, thread)| thread.is_dormant(time) == dormant)
                 {
                     // Without exact counters, a process's clock would not show whether a dormant thread has run.
@@ -115,7 +115,10 @@ impl Session {
         }
         let position = thread.position;
         match position {
-            Position::Gone => self.assigner.engines.tracer.forget_the_gone(),
+            Position::Gone => {
+                process.unshelve();
+                self.assigner.engines.tracer.forget_the_gone();
+            }
             Position::Still(sp, pc) => {
                 // One that only wakes for a timer, as a progress thread does, is no reason to look more often.
                 if thread.last_ran.1 > ROUND_NS / 10 {

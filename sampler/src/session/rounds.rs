@@ -8,7 +8,7 @@ use crate::assign;
 use crate::clock::now;
 use crate::decode::Round;
 use crate::event::{Event, Loss};
-use crate::tree::{Fate, MOST_THREADS, Moment, Position, files};
+use crate::tree::{Fate, MOST_THREADS, Moment, Position, Process, files};
 
 /// How long decoding may be put off while a thread is about to stop, which would then have to wait for it.
 const LONGEST_ROUND_NS: u64 = 40_000_000;
@@ -46,11 +46,12 @@ impl Session {
         if time < self.last.send + SEND_EVERY_NS.min(self.config.sleep_interval.as_nanos() as u64) {
             return true;
         }
-        (self.last.send, self.outbox.threads) = (time, self.tree.threads().count());
+        (self.last.send, self.outbox.threads) = (time, self.tree.processes().map(|process| process.followed()).sum());
         self.outbox.send(time)
     }
 
     pub(super) fn count_sleeps(&mut self) {
+        self.tree.processes().for_each(Process::unshelve);
         self.tree.threads().for_each(|thread| thread.count_sleep(self.moment));
     }
 
@@ -60,7 +61,7 @@ impl Session {
         let clock_tick_ns = 1e9 / procfs::ticks_per_second() as f64;
         self.assigner.mind_throttle(&mut self.outbox);
         for process in self.tree.processes() {
-            if process.threads.len() >= MOST_THREADS {
+            if process.followed() >= MOST_THREADS {
                 let text = format!("only {MOST_THREADS} of the threads of process {} are sampled", process.info.pid);
                 self.outbox.say(Event::Notice, text);
             }
@@ -90,11 +91,15 @@ impl Session {
         self.last.round = self.moment.time;
         self.drain();
         self.decode();
+        let shelves = self.tree.has_many_dormant(self.moment.time);
         for process in self.tree.processes() {
             process.find_thread_states(self.moment.time);
             let layout = process.program.layout();
             for thread in process.threads.values_mut() {
                 self.assigner.steer(thread, layout, self.moment.time, &mut self.outbox);
+            }
+            if shelves {
+                process.shelve(self.moment.time);
             }
         }
     }
@@ -124,6 +129,7 @@ impl Session {
             }
             let fate = process.fate();
             if fate != Fate::Same {
+                process.unshelve();
                 process.threads.values_mut().for_each(|thread| thread.count_sleep(self.moment));
             }
             let (registry, outbox, native) = (&mut self.tree.registry, &mut self.outbox, &mut self.native);

@@ -20,6 +20,7 @@ use crate::space::Registry;
 
 /// How often threads and children are listed even when nothing hints at new ones.
 const LIST_EVERY_NS: u64 = 500_000_000;
+const FEW_DORMANT: usize = 8;
 
 /// A process of the tree.
 pub struct Member {
@@ -114,9 +115,15 @@ impl Tree {
         self.members.values_mut().filter_map(|member| member.process.as_mut())
     }
 
-    /// Every thread of those.
+    /// Every thread of those that is not shelved.
     pub fn threads(&mut self) -> impl Iterator<Item = &mut Thread> {
         self.processes().flat_map(|process| process.threads.values_mut())
+    }
+
+    /// Whether there are so many dormant threads that they are not to be looked at on every tick.
+    pub fn has_many_dormant(&mut self, time: u64) -> bool {
+        let shelved: usize = self.processes().map(|process| process.shelved()).sum();
+        shelved > FEW_DORMANT || shelved + self.threads().filter(|thread| thread.is_dormant(time)).count() > FEW_DORMANT
     }
 
     /// Finds new threads, children and programs, and drops processes that have exited.

@@ -85,8 +85,11 @@ pub struct Process {
     pub info: Arc<ProcessInfo>,
     /// When we began to follow this program. Snapshots from before are another's.
     pub since: u64,
-    /// Its threads, by id.
+    /// Its threads, by id, but for those that are shelved.
     pub threads: BTreeMap<i32, Thread>,
+    /// Dormant threads with nothing to be done for them, set aside so that looks and rounds need not go through them.
+    shelved: BTreeMap<i32, Thread>,
+    shelved_cpu_ns: u64,
     /// Its memory.
     pub program: Program,
     /// Whether a thread may have a Python state that is not known yet.
@@ -146,6 +149,8 @@ impl Process {
             info: Arc::new(info),
             since,
             threads: BTreeMap::new(),
+            shelved: BTreeMap::new(),
+            shelved_cpu_ns: 0,
             program: Program {
                 live,
                 space: AddressSpace::new(live, registry),
@@ -174,7 +179,7 @@ impl Process {
         let (listed, before) = (files::tids(self.info.pid), self.threads.len());
         self.dead.retain(|tid| listed.contains(tid));
         for tid in listed.into_iter().filter(|tid| !self.dead.contains(tid)).take(MOST_THREADS) {
-            if !self.threads.contains_key(&tid)
+            if !(self.threads.contains_key(&tid) || self.shelved.contains_key(&tid))
                 && let Ok(thread) = Thread::open(&self.info, tid, self.nested, time)
             {
                 self.threads.insert(tid, thread);
@@ -182,6 +187,34 @@ impl Process {
         }
         self.wants_thread_states |= self.threads.len() > before;
         self.threads.len() > before
+    }
+
+    /// Sets its dormant threads aside. The one that ran last stays, since its sleep may come to count.
+    pub fn shelve(&mut self, time: u64) {
+        let last = self.threads.iter().max_by_key(|(tid, thread)| (thread.last_ran, **tid)).map(|(tid, _)| *tid);
+        let is_idle = |thread: &Thread| thread.taken.is_empty() && thread.ticking.is_none() && !thread.may_have_forked;
+        let can_wait =
+            |tid: &i32, thread: &mut Thread| thread.is_dormant(time) && is_idle(thread) && Some(*tid) != last;
+        for (tid, thread) in self.threads.extract_if(.., can_wait) {
+            self.shelved_cpu_ns += thread.counters.run_ns;
+            self.shelved.insert(tid, thread);
+        }
+    }
+
+    /// Brings them back.
+    pub fn unshelve(&mut self) {
+        self.threads.append(&mut self.shelved);
+        self.shelved_cpu_ns = 0;
+    }
+
+    /// How many threads are shelved.
+    pub fn shelved(&self) -> usize {
+        self.shelved.len()
+    }
+
+    /// How many are followed, shelved or not.
+    pub fn followed(&self) -> usize {
+        self.threads.len() + self.shelved.len()
     }
 
     /// Drops the threads that have exited.
@@ -201,7 +234,7 @@ impl Process {
     /// How much of `cpu_ns` the threads' own counters, read after it, do not account for.
     pub fn unexplained(&self, cpu_ns: u64) -> u64 {
         let known: u64 = self.threads.values().map(|thread| thread.counters.run_ns).sum();
-        cpu_ns.saturating_sub(known + self.past_cpu_ns)
+        cpu_ns.saturating_sub(known + self.shelved_cpu_ns + self.past_cpu_ns)
     }
 
     /// Puts down to past threads what is unexplained although every thread has just been looked at.
@@ -224,10 +257,11 @@ impl Process {
 
     /// Gives each thread its Python state, if some may be missing.
     pub fn find_thread_states(&mut self, time: u64) {
-        let Some(python) = &self.program.python else { return };
-        if !self.wants_thread_states || time < self.states_rest_until {
+        if !self.wants_thread_states || time < self.states_rest_until || self.program.python.is_none() {
             return;
         }
+        self.unshelve();
+        let Some(python) = &self.program.python else { return };
         let (started, live) = (clock::own_cpu(), &self.program.live);
         let states = python.thread_states(live);
         self.program.is_python_running |= !states.is_empty();
