@@ -108,13 +108,14 @@ impl Live {
     /// Writes batches until sampling ends or a write fails. `on_progress` is called a few times a second.
     pub fn write_to(&mut self, writer: &mut Writer, mut on_progress: impl FnMut(&mut Self)) -> anyhow::Result<()> {
         writer.write(&self.take())?;
-        let mut flushed = Instant::now();
+        // The first samples are written early, since `top` has nothing to show until then.
+        let mut due = Instant::now();
         loop {
             let going = self.gather(Instant::now() + if self.has_more() { Duration::ZERO } else { PROGRESS_EVERY });
             on_progress(self);
-            if !going || self.has_more() || flushed.elapsed() >= FLUSH_EVERY {
+            if !going || self.has_more() || Instant::now() >= due {
                 writer.write(&self.take())?;
-                flushed = Instant::now();
+                due = Instant::now() + FLUSH_EVERY;
             }
             if !going && !self.has_more() {
                 return Ok(());

@@ -1,5 +1,6 @@
 //! Where an output goes, and writing it there without a moment in which it is half done.
 
+use std::fmt::Display;
 use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{PermissionsExt, fchown};
@@ -58,11 +59,12 @@ impl Destination {
     /// The same, where a new file gets no more than the permissions `mode`.
     pub fn write_with_mode(&self, mode: u32, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         match self {
-            Self::Stdout => stream(io::stdout().lock(), render).context("cannot write to standard output"),
-            Self::Stderr => stream(io::stderr().lock(), render).context("cannot write to standard error"),
-            Self::Stream(path) => (OpenOptions::new().append(true).open(path).map_err(Into::into))
-                .and_then(|file| stream(file, render))
-                .with_context(|| format!("cannot write {}", path.display())),
+            Self::Stdout => stream(io::stdout().lock(), render, "to standard output"),
+            Self::Stderr => stream(io::stderr().lock(), render, "to standard error"),
+            Self::Stream(path) => {
+                let file = OpenOptions::new().append(true).open(path);
+                stream(file.with_context(|| format!("cannot write {}", path.display()))?, render, path.display())
+            }
             Self::File(path) => {
                 replace(&followed(path), mode, render).with_context(|| format!("cannot write {}", path.display()))
             }
@@ -70,15 +72,15 @@ impl Destination {
     }
 }
 
-/// Remembers a closed pipe, which the libraries that write through it wrap in errors of their own.
+/// Remembers how a write failed, which the libraries that write through it wrap in errors of their own.
 struct Watched<W> {
     inner: W,
-    closed: bool,
+    failure: Option<ErrorKind>,
 }
 
 impl<W> Watched<W> {
     fn note<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
-        result.inspect_err(|error| self.closed |= error.kind() == ErrorKind::BrokenPipe)
+        result.inspect_err(|error| self.failure = Some(error.kind()))
     }
 }
 
@@ -94,10 +96,14 @@ impl<W: Write> Write for Watched<W> {
     }
 }
 
-fn stream(inner: impl Write, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, Watched { inner, closed: false });
+fn stream(inner: impl Write, render: impl FnOnce(&mut dyn Write) -> Result<()>, name: impl Display) -> Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, Watched { inner, failure: None });
     let result = render(&mut out).and_then(|()| Ok(out.flush()?));
-    if out.get_ref().closed { Ok(()) } else { result }
+    match out.get_ref().failure {
+        Some(ErrorKind::BrokenPipe) => Ok(()),
+        Some(_) => result.with_context(|| format!("cannot write {name}")),
+        None => result,
+    }
 }
 
 fn replace(path: &Path, mode: u32, render: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
@@ -107,7 +113,7 @@ fn replace(path: &Path, mode: u32, render: impl FnOnce(&mut dyn Write) -> Result
         let _ = new.as_file().set_permissions(Permissions::from_mode(old.permissions().mode() & mode));
     }
     give_to_invoker(new.as_file());
-    stream(new.as_file(), render)?;
+    stream(new.as_file(), render, "its temporary file")?;
     new.persist(path).map_err(|failed| failed.error)?;
     Ok(())
 }
