@@ -33,7 +33,7 @@ pub struct ManArgs {
 }
 
 /// The command line as users know it. The shells' scripts would offer hidden commands as well.
-fn public() -> Command {
+pub(super) fn public() -> Command {
     let all = super::Cli::command();
     let mut public = Command::new("modelly-spy").version(env!("CARGO_PKG_VERSION")).disable_help_subcommand(true);
     public = public.about(all.get_about().cloned().unwrap_or_default());

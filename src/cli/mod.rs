@@ -9,6 +9,8 @@ mod mpi;
 mod profile;
 mod ps;
 mod record;
+#[cfg(test)]
+mod reference;
 mod report;
 pub mod sampling;
 mod top;
