@@ -1,15 +1,18 @@
 """What the benchmarks share: running targets and profilers, and printing figures beside their goals."""
 
 import os
+import select
 import signal
 import statistics
 import struct
 import subprocess
 import sys
 import tempfile
+import termios
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -23,8 +26,11 @@ WINDOW_S = 0.25
 Row = tuple[str, float, str, float | None]
 
 
-class NotStartedError(Exception):
-    """A target ended before it was ready."""
+def isolate(module: str) -> None:
+    """Starts again as the first process of a pid namespace. The daemon samples whatever it finds."""
+    if os.getpid() != 1:
+        unshare = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+        os.execvp(unshare[0], [*unshare, sys.executable, "-m", module, *sys.argv[1:]])
 
 
 def built(name: str) -> str:
@@ -53,8 +59,7 @@ def started(command: Sequence[str | Path]) -> Iterator[subprocess.Popen[bytes]]:
     environment, pipe = os.environ | {"OPENBLAS_NUM_THREADS": "1"}, subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, process_group=0) as target:
         try:
-            if not target.stdout or target.stdout.readline() != b"up\n":
-                raise NotStartedError(command)
+            assert target.stdout and target.stdout.readline() == b"up\n", command
             yield target
         finally:
             with suppress(ProcessLookupError):
@@ -70,12 +75,13 @@ def running(command: Sequence[str | Path]) -> Iterator[int]:
 
 def measure(*command: str | Path) -> tuple[float, float]:
     """The seconds and the megabytes that a command takes."""
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    assert child.returncode == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
+    with tempfile.TemporaryFile() as messages:
+        start = time.perf_counter()
+        child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=messages)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        assert child.returncode == 0, os.pread(messages.fileno(), 1000, 0)
+    return seconds, usage.ru_maxrss * 1024 / 1e6
 
 
 @contextmanager
@@ -87,6 +93,36 @@ def sampling(command: Sequence[str], folder: Path) -> Iterator[subprocess.Popen[
             yield profiler
         finally:
             profiler.send_signal(signal.SIGINT)
+
+
+@dataclass
+class Terminal:
+    """Our end of a command's terminal."""
+
+    pid: int
+    descriptor: int
+
+    def read(self, seconds: float) -> bytes:
+        """What the command draws in that time."""
+        end, drawn = time.monotonic() + seconds, b""
+        while select.select([self.descriptor], [], [], max(end - time.monotonic(), 0))[0]:
+            drawn += os.read(self.descriptor, 1 << 16)
+        return drawn
+
+
+@contextmanager
+def in_terminal(command: Sequence[str | Path]) -> Iterator[Terminal]:
+    """A command in a terminal of 120 by 40. It is killed afterwards."""
+    pid, descriptor = os.forkpty()
+    if pid == 0:
+        termios.tcsetwinsize(0, (40, 120))
+        os.execvpe(command[0], list(map(str, command)), os.environ | {"TERM": "xterm-256color"})
+    try:
+        yield Terminal(pid, descriptor)
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+        os.close(descriptor)
 
 
 def growth(counter: Path, windows: int) -> float:

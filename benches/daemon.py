@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from benches.common import (
     cpu_percent,
     generate,
     growth,
+    isolate,
     main,
     peak_megabytes,
     running,
@@ -117,8 +117,5 @@ def week(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    # The daemon samples whatever it finds, so it is given a host with nothing else on it.
-    if os.getpid() != 1:
-        isolated = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
-        os.execvp(isolated[0], [*isolated, sys.executable, "-m", "benches.daemon", *sys.argv[1:]])
+    isolate("benches.daemon")
     main(cost, loss, day, churn, week)

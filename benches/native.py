@@ -19,8 +19,8 @@ INFERNO = TOOLS / "inferno/bin"
 RENDER = f"perf script -i perf.data | {INFERNO}/inferno-collapse-perf | {INFERNO}/inferno-flamegraph > perf.svg"
 
 
-def lammps_command(steps: int) -> list[str]:
-    variables = ["-var", "fill", "10", "-var", "width", "10", "-var", "steps", str(steps)]
+def lammps_command(steps: int, width: int = 10) -> list[str]:
+    variables = ["-var", "fill", "10", "-var", "width", str(width), "-var", "steps", str(steps)]
     return ["lmp", "-log", "none", "-screen", "none", *variables, "-in", str(ROOT / "fixtures/mpi/melt.lmp")]
 
 

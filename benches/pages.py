@@ -1,22 +1,17 @@
 """What `top` adds to recording, and how long the HTML page of a large recording takes to write, open and use."""
 
 import contextlib
-import fcntl
 import json
 import os
-import pty
-import select
 import signal
-import struct
 import subprocess
 import tempfile
-import termios
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from benches.common import SPY, TOOLS, Row, cpu_seconds, generate, main, measure, running
+from benches.common import SPY, TOOLS, Row, cpu_seconds, generate, in_terminal, main, measure, running
 
 MODEL = """
 from modelly.examples.advanced.wolf_sheep.model import WolfSheep, WolfSheepScenario
@@ -96,30 +91,19 @@ def browser() -> Iterator[Browser]:
 
 
 def percent_of_a_core(*arguments: str | Path, keys: bytes = b"") -> tuple[float, float]:
-    """Of the command and of its main thread, in the steady state, in a terminal of 120 by 40."""
-    pid, terminal = pty.fork()
-    if pid == 0:
-        os.execve(SPY, (SPY, *arguments), {**os.environ, "TERM": "xterm-256color"})
-    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
+    """Of the command and of its main thread, in the steady state."""
+    with in_terminal([SPY, *arguments]) as terminal:
 
-    def watch(seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while select.select([terminal], [], [], max(end - time.monotonic(), 0))[0]:
-            os.read(terminal, 1 << 16)
+        def used_s() -> tuple[float, float]:
+            schedstat = Path(f"/proc/{terminal.pid}/task/{terminal.pid}/schedstat").read_text()
+            return cpu_seconds(terminal.pid), int(schedstat.split()[0]) / 1e9
 
-    def main_thread_s() -> float:
-        return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-    try:
-        watch(WARM_UP_S)
-        os.write(terminal, keys)
-        whole, first = cpu_seconds(pid), main_thread_s()
-        watch(MEASURED_S)
-        return 100 * (cpu_seconds(pid) - whole) / MEASURED_S, 100 * (main_thread_s() - first) / MEASURED_S
-    finally:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
-        os.close(terminal)
+        terminal.read(WARM_UP_S)
+        os.write(terminal.descriptor, keys)
+        before = used_s()
+        terminal.read(MEASURED_S)
+        whole, first = (100 * (now - then) / MEASURED_S for then, now in zip(before, used_s(), strict=True))
+        return whole, first
 
 
 def top(folder: Path) -> Iterator[Row]:
