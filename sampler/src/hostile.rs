@@ -1,6 +1,7 @@
 //! Runs the readers of a target's memory and unwind rules on arbitrary bytes.
 //! They must end, without a panic and in bounded memory, whatever the bytes are.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::arch::{PAGE, REGISTERS, Registers};
@@ -9,7 +10,7 @@ pub use crate::mpi::log::hostile::shim_log;
 use crate::probe::hostile::read;
 use crate::python::{Layout, Runtime, RuntimeSymbols};
 use crate::snapshot::Snapshot;
-use crate::unwind::{Cfi, Sections, State};
+use crate::unwind::{Cfi, Functions, Sections, State};
 
 const BASE: u64 = 0x10000;
 /// Where the names of the classes that readers look for are, a page each.
@@ -58,7 +59,20 @@ pub fn interpreter(bytes: &[u8]) -> usize {
     frames
 }
 
-/// Reads `section` as unwind rules of both kinds, and applies them to `stack`. Gives how many applied.
+/// The code of one function, at address 0.
+struct Function<'a>(&'a [u8]);
+
+impl Functions for Function<'_> {
+    fn around(&self, _: u64) -> Option<Range<u64>> {
+        Some(0..self.0.len() as u64)
+    }
+
+    fn code(&self, _: Range<u64>) -> Option<Vec<u8>> {
+        Some(self.0.into())
+    }
+}
+
+/// Reads `section` as unwind rules of both kinds and as code to infer them from, and applies them to `stack`. Gives how many applied.
 pub fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
     let stack = memory(stack);
     let sections = [
@@ -69,7 +83,7 @@ pub fn unwind_rules(section: &[u8], stack: &[u8]) -> usize {
     let mut applied = 0;
     for mut cfi in sections.map(Cfi::new) {
         let mut state = State::new(&stack.registers, &stack);
-        for rule in (0..512).filter_map(|address| cfi.rule(address)) {
+        for rule in (0..512).filter_map(|address| cfi.rule(address, &Function(section))) {
             applied += usize::from(state.apply(&rule).is_ok());
             (0..REGISTERS).for_each(|register| state.set(register, state.get(register).unwrap_or(BASE)));
         }

@@ -26,3 +26,40 @@ impl Registers {
         self.0[SP].unwrap_or(0)
     }
 }
+
+/// One machine instruction.
+pub struct Instruction {
+    /// In bytes.
+    pub length: u64,
+    /// In order.
+    pub effects: Vec<Effect>,
+    /// What runs after it.
+    pub next: Next,
+}
+
+/// A change to a register, by its DWARF number, or to memory.
+#[allow(missing_docs, reason = "each variant names its fields")]
+pub enum Effect {
+    /// `to = from + plus`.
+    Set { to: usize, from: usize, plus: i64 },
+    /// `to = base[offset]`.
+    Load { to: usize, base: usize, offset: i64 },
+    /// `size` bytes at `base[offset]` become the register `from`, or something else.
+    Store { base: usize, offset: i64, size: i64, from: Option<usize> },
+    /// The register changes in some other way.
+    Spoil(usize),
+}
+
+/// Where control goes from an instruction.
+pub enum Next {
+    /// To the one after it, also by way of a call.
+    Following,
+    /// To this address.
+    Jump(u64),
+    /// To either of those.
+    Branch(u64),
+    /// To the caller.
+    Return,
+    /// Nowhere that its bytes tell.
+    Unknown,
+}

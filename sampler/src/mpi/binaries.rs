@@ -40,5 +40,5 @@ impl Binaries {
 
 /// Where the function around `address` starts, by the unwind rules.
 pub fn function_start(binary: &Binary, address: u64) -> Option<u64> {
-    binary.with_cfi(|cfi| Some(cfi.rule(address)?.function))
+    Some(binary.rule(address)?.function)
 }

@@ -6,16 +6,19 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, elf};
+use object::read::elf::{ElfFile64, ElfSymbol64, ProgramHeader};
+use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, SymbolKind, elf};
 
 use crate::arch;
 use crate::event::next_id;
 use crate::python::RuntimeSymbols;
-use crate::unwind::{Cfi, Sections};
+use crate::snapshot::span;
+use crate::unwind::{Cfi, Functions, Rule, Sections};
 
 /// The largest unwind section that is read.
 const MOST_SECTION_BYTES: u64 = 256 << 20;
+/// The largest function whose code is read.
+const MOST_FUNCTION_BYTES: u64 = 1 << 20;
 
 /// The bytes of a binary.
 #[derive(Clone, Debug)]
@@ -72,6 +75,8 @@ pub struct Binary {
     headers: Headers,
     signature: Vec<u8>,
     cfi: OnceLock<Mutex<Cfi>>,
+    /// Those that have a symbol, in order. They are read only if some code has no unwind rules.
+    functions: OnceLock<Vec<Range<u64>>>,
 }
 
 impl std::fmt::Debug for Binary {
@@ -88,7 +93,16 @@ impl Binary {
             Image::Bytes(bytes) => Headers::parse(&**bytes),
         }?;
         let signature = image.read(headers.signature.file.clone())?;
-        Some(Self { id: next_id(), path, image, root, headers, signature, cfi: OnceLock::new() })
+        Some(Self {
+            id: next_id(),
+            path,
+            image,
+            root,
+            headers,
+            signature,
+            cfi: OnceLock::new(),
+            functions: OnceLock::new(),
+        })
     }
 
     /// What to add to the file's addresses, given that its code at file offset `offset` is mapped at `mapped`.
@@ -142,8 +156,8 @@ impl Binary {
         self.headers.python.as_ref()
     }
 
-    /// Runs `read` on the unwind rules, which are loaded on first use.
-    pub(crate) fn with_cfi<T>(&self, read: impl FnOnce(&mut Cfi) -> T) -> T {
+    /// The unwind rule at `address`. The rules are loaded on first use.
+    pub(crate) fn rule(&self, address: u64) -> Option<Arc<Rule>> {
         let load = || {
             let section = |part: &Part| (part.address, self.image.read(part.file.clone()).unwrap_or_default());
             Mutex::new(Cfi::new(Sections {
@@ -152,7 +166,34 @@ impl Binary {
                 debug_frame: self.headers.debug_frame.clone(),
             }))
         };
-        read(&mut self.cfi.get_or_init(load).lock().unwrap_or_else(|poisoned| poisoned.into_inner()))
+        self.cfi.get_or_init(load).lock().unwrap_or_else(|poisoned| poisoned.into_inner()).rule(address, self)
+    }
+
+    fn read_functions(&self) -> Option<Vec<Range<u64>>> {
+        let Image::File(file) = &self.image else { return None };
+        let cache = ReadCache::new(&**file);
+        let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
+        let is_function = |symbol: &ElfSymbol64<'_, '_, NativeEndian, _>| {
+            symbol.kind() == SymbolKind::Text && (1..=MOST_FUNCTION_BYTES).contains(&symbol.size())
+        };
+        let symbols = file.symbols().chain(file.dynamic_symbols()).filter(is_function);
+        let mut functions = Vec::from_iter(symbols.map(|symbol| span(symbol.address(), symbol.size())));
+        functions.sort_unstable_by_key(|function| function.start);
+        Some(functions)
+    }
+}
+
+impl Functions for Binary {
+    fn around(&self, address: u64) -> Option<Range<u64>> {
+        let functions = self.functions.get_or_init(|| self.read_functions().unwrap_or_default());
+        let before = &functions[..functions.partition_point(|function| function.start <= address)];
+        before.last().filter(|function| function.contains(&address)).cloned()
+    }
+
+    fn code(&self, function: Range<u64>) -> Option<Vec<u8>> {
+        let holds = |part: &&Part| span(part.address, part.file.end - part.file.start).contains(&function.start);
+        let part = self.headers.code.iter().find(holds)?;
+        self.image.read(span(part.file.start + (function.start - part.address), function.end - function.start))
     }
 }
 
@@ -180,7 +221,7 @@ impl Headers {
         let debug_frame = debug_frame.filter(|data| data.uncompressed_size <= MOST_SECTION_BYTES);
         Some(Self {
             code: loads().filter(|header| header.p_flags(NativeEndian).contains(elf::PF_X)).map(segment).collect(),
-            stubs: stubs.map(|part| crate::snapshot::span(part.address, part.file.end - part.file.start)).collect(),
+            stubs: stubs.map(|part| span(part.address, part.file.end - part.file.start)).collect(),
             entry: file.entry(),
             signature,
             eh_frame: section(".eh_frame").unwrap_or_default(),

@@ -1,5 +1,6 @@
 //! One binary's call-frame information, decoded a function at a time and cached.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{
@@ -24,6 +25,15 @@ pub struct Sections {
     pub eh_frame_hdr: (u64, Vec<u8>),
     /// `.debug_frame`.
     pub debug_frame: Vec<u8>,
+}
+
+/// A binary's code, for the functions that its unwind sections leave out.
+pub trait Functions {
+    /// The addresses of the function that holds `address`.
+    fn around(&self, address: u64) -> Option<Range<u64>>;
+
+    /// The code at those addresses.
+    fn code(&self, function: Range<u64>) -> Option<Vec<u8>>;
 }
 
 /// How to compute an address.
@@ -73,7 +83,7 @@ impl Rule {
 }
 
 /// A function's rules, each with the address at which it ends.
-type Rows = Vec<(u64, Option<Arc<Rule>>)>;
+pub type Rows = Vec<(u64, Option<Arc<Rule>>)>;
 
 /// The unwind rules of one binary.
 pub struct Cfi {
@@ -115,20 +125,32 @@ impl Cfi {
     }
 
     /// The rule at an address of the file.
-    pub fn rule(&mut self, address: u64) -> Option<Arc<Rule>> {
+    pub fn rule(&mut self, address: u64, functions: &dyn Functions) -> Option<Arc<Rule>> {
         if let Some(rule) = self.addresses.get(&address) {
             return rule.clone();
         }
         if self.cached > MOST_CACHED {
             (self.functions, self.addresses, self.cached) = Default::default();
         }
-        let rule = self.decode(address);
+        let rows = self.decode(address).or_else(|| self.infer(address, functions)).map(|start| &self.functions[&start]);
+        let rule = rows.and_then(|rows| rows.get(rows.partition_point(|(end, _)| *end <= address))?.1.clone());
         self.addresses.insert(address, rule.clone());
         self.cached += 1;
         rule
     }
 
-    fn decode(&mut self, address: u64) -> Option<Arc<Rule>> {
+    /// Works out the rows of the function at `address` from its code, and gives its start.
+    fn infer(&mut self, address: u64, functions: &dyn Functions) -> Option<u64> {
+        let function = functions.around(address)?;
+        self.functions.entry(function.start).or_insert_with(|| {
+            let rows = functions.code(function.clone()).and_then(|code| super::infer::rows(&code, function.start));
+            rows.inspect(|rows| self.cached += rows.len()).unwrap_or_default()
+        });
+        Some(function.start)
+    }
+
+    /// Decodes the rows of the function at `address`, and gives its start.
+    fn decode(&mut self, address: u64) -> Option<u64> {
         let (bases, eh_frame, debug_frame) =
             (self.sections.bases(), self.sections.eh_frame(), self.sections.debug_frame());
         let eh_entry = match self.sections.header() {
@@ -137,12 +159,12 @@ impl Cfi {
         };
         let in_eh_frame = eh_entry.is_some();
         let entry = eh_entry.or_else(|| entry(&debug_frame, &bases, &self.debug_index, address))?;
-        let rows = self.functions.entry(entry.initial_address()).or_insert_with(|| {
+        self.functions.entry(entry.initial_address()).or_insert_with(|| {
             let rows = if in_eh_frame { rows(&eh_frame, &bases, &entry) } else { rows(&debug_frame, &bases, &entry) };
             self.cached += rows.len();
             rows
         });
-        rows.get(rows.partition_point(|(end, _)| *end <= address))?.1.clone()
+        Some(entry.initial_address())
     }
 }
 

@@ -1,12 +1,13 @@
 //! Walks a native stack by call-frame information. It reads only the memory that it is given.
 
 mod cfi;
+mod infer;
 mod state;
 
 use std::sync::Arc;
 
-pub use cfi::{Cfi, Sections};
-use cfi::{Formula, Rule, Saved};
+pub use cfi::{Cfi, Functions, Rule, Sections};
+use cfi::{Formula, Saved};
 pub use state::State;
 
 use crate::arch::{self, FP, PC, RETURN_SLOT, Registers, SP};
@@ -112,7 +113,7 @@ impl Walk<'_> {
         let module = modules.module(inside).ok_or(End::Lost)?;
         let (binary, bias) = (module.binary.clone(), module.bias);
         let address = inside.wrapping_sub(bias);
-        let rule = binary.as_ref().and_then(|binary| binary.with_cfi(|cfi| cfi.rule(address)));
+        let rule = binary.as_ref().and_then(|binary| binary.rule(address));
         let function = rule.as_ref().map(|rule| rule.function);
         // A handler returns to the very start of the kernel's trampoline, which no call comes before.
         let address = if rule.as_ref().is_some_and(|rule| rule.signal) { pc.wrapping_sub(bias) } else { address };

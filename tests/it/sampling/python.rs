@@ -107,13 +107,9 @@ fn python_and_c_frames_are_in_their_true_order() {
 fn a_numpy_heavy_model_reaches_its_root() {
     for setup in python_engines() {
         let stacks = setup.record(&setup.python(&need!(python("3.13")), "vectorised.py", &[]), "-r 1000 -d 3");
-        let whole = stacks.count(|frames| {
-            // Only OpenBLAS's hand-written kernels, which are leaves, have no unwind information.
-            let is_blas = |leaf: &str| leaf.starts_with(['d', 'i', '0', '[']);
-            frames[0] == "<module>"
-                && frames.split(|frame| *frame == "[gap]").skip(1).all(|it| it.len() == 1 && is_blas(it[0]))
-        });
-        assert!(whole as f64 >= 0.999 * stacks.total() as f64 && whole > 2000, "{whole}: {stacks}");
+        // OpenBLAS's hand-written kernels have no unwind information, and are among them.
+        let whole = stacks.count(|frames| frames[0] == "<module>" && !frames.contains(&"[gap]"));
+        assert!(whole as f64 >= 0.995 * stacks.total() as f64 && whole > 2000, "{whole}: {stacks}");
         let native_leaf = stacks.stacks.iter().filter(|(frames, _)| frames.last().unwrap().contains(".so"));
         assert!(native_leaf.map(|(_, ticks)| ticks).sum::<u64>() * 2 > stacks.total(), "{stacks}");
     }
@@ -202,12 +198,20 @@ fn each_rule_for_who_gets_a_point_counts_its_threads() {
 }
 
 #[test]
-fn code_without_unwind_rules_keeps_its_leaf_and_all_python_frames() {
+fn code_without_unwind_rules_is_followed_or_keeps_its_leaf_and_all_python_frames() {
     for setup in python_engines() {
-        let library = setup.built("libalpha.so");
-        let target = setup.python(&need!(python("3.13")), "no_unwind.py", &[library.to_str().unwrap()]);
-        let stacks = setup.record(&target, "-r 500 -d 0.3");
-        assert!(stacks.count(|frames| frames == ["<module>", "outer", "inner", "[gap]", "bare"]) > 100, "{stacks}");
+        let (library, python) = (setup.built("libalpha.so"), need!(python("3.13")));
+        let record = |function| {
+            let target = setup.python(&python, "no_unwind.py", &[library.to_str().unwrap(), function]);
+            setup.record(&target, "-r 500 -d 0.3")
+        };
+        let stacks = record("sly");
+        assert!(stacks.count(|frames| frames == ["<module>", "outer", "inner", "[gap]", "sly"]) > 100, "{stacks}");
+        let stacks = record("bare");
+        let is_whole =
+            |frames: &[&str]| frames.starts_with(&["<module>", "outer", "inner"]) && frames.contains(&"ffi_call");
+        assert!(stacks.count(|frames| is_whole(frames) && frames.ends_with(&["bare"])) > 100, "{stacks}");
+        assert_eq!(stacks.with("[gap]"), 0, "{stacks}");
     }
 }
 

@@ -1,5 +1,8 @@
 //! x86-64.
 
+mod effects;
+
+pub use effects::Disassembler;
 use libc::user_regs_struct;
 
 use super::Registers;
