@@ -1,4 +1,4 @@
-//! Keeps the command reference equal to the definition of the command line. `REWRITE=1 make test` writes it again.
+//! Keeps the command reference equal to the definition of the command line. With `REWRITE=1`, the test writes it again.
 
 use std::collections::BTreeMap;
 

@@ -13,12 +13,10 @@ use crate::arch;
 use crate::event::next_id;
 use crate::python::RuntimeSymbols;
 use crate::snapshot::span;
-use crate::unwind::{Cfi, Functions, Rule, Sections};
+use crate::unwind::{Cfi, Functions, MOST_FUNCTION_BYTES, Rule, Sections};
 
 /// The largest unwind section that is read.
 const MOST_SECTION_BYTES: u64 = 256 << 20;
-/// The largest function whose code is read.
-const MOST_FUNCTION_BYTES: u64 = 1 << 20;
 
 /// The bytes of a binary.
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
 //! Which code is where in a process.
 
 mod binary;
+mod compiled;
 mod rebuild;
 mod registry;
 
@@ -10,6 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
 pub use binary::{Binary, Image};
+pub use compiled::Compiled;
 use procfs::FromBufRead;
 use procfs::process::{MMPermissions, MemoryMap, MemoryMaps};
 pub use registry::{Registry, open_regular};
@@ -63,14 +65,17 @@ pub struct AddressSpace {
     rest_until: u64,
     /// Counts the changes to `modules`.
     pub version: u64,
+    /// The functions that are known in the code made at run time.
+    pub compiled: Compiled,
 }
 
 impl AddressSpace {
     /// Reads the mappings of the process of `live`.
     pub fn new(live: Live, registry: &mut Registry) -> Self {
         let root = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(format!("/proc/{}/root", live.tid));
+        let (modules, compiled) = Default::default();
         let mut space =
-            Self { modules: Vec::new(), root: root.ok().map(Arc::new), read_at: 0, rest_until: 0, version: 0 };
+            Self { modules, root: root.ok().map(Arc::new), read_at: 0, rest_until: 0, version: 0, compiled };
         space.refresh(live, registry);
         space.rest_until = 0;
         space

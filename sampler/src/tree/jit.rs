@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +12,7 @@ use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rustc_hash::FxHashSet;
 
 use crate::memory::{Live, Memory};
+use crate::snapshot::span;
 use crate::space::{AddressSpace, Module, open_regular};
 
 const MOST_OBJECTS: usize = 100_000;
@@ -20,6 +22,8 @@ const MOST_BYTES: u64 = 512 << 20;
 
 /// An entry of the list: its address, and the address and size of its object.
 type Entry = [u64; 3];
+/// Its addresses and its name.
+type Function = (Range<u64>, String);
 
 /// What has been read of the list of objects that LLVM keeps for debuggers, which is all that Numba publishes.
 #[derive(Default)]
@@ -33,7 +37,7 @@ pub struct Jit {
 
 impl Jit {
     /// Fills `map` with the process's own file if it has one, or else keeps it up to date with the list.
-    pub fn update(&mut self, map: &OnceLock<Arc<File>>, live: Live, inner_pid: i32, space: &AddressSpace) {
+    pub fn update(&mut self, map: &OnceLock<Arc<File>>, live: Live, inner_pid: i32, space: &mut AddressSpace) {
         if self.known.is_empty() {
             if map.get().is_some() {
                 return;
@@ -44,7 +48,11 @@ impl Jit {
         if self.descriptor.is_none() && std::mem::replace(&mut self.searched, space.version) < space.version {
             self.descriptor = space.modules().iter().find_map(descriptor_in);
         }
-        let lines = self.new_lines(&live).unwrap_or_default();
+        let mut lines = String::new();
+        for (addresses, name) in self.new_functions(&live).unwrap_or_default() {
+            lines += &format!("{:x} {:x} {name}\n", addresses.start, addresses.end - addresses.start);
+            space.compiled.add(addresses);
+        }
         if !lines.is_empty() {
             let nameless = || memfd_create("jit", MFdFlags::MFD_CLOEXEC).ok().map(File::from).map(Arc::new);
             if let Some(file) = map.get().cloned().or_else(nameless) {
@@ -54,7 +62,7 @@ impl Jit {
     }
 
     /// The functions of the objects that have been added, oldest first. New ones are put at the head of the list.
-    fn new_lines(&mut self, memory: &dyn Memory) -> Option<String> {
+    fn new_functions(&mut self, memory: &dyn Memory) -> Option<Vec<Function>> {
         let (mut next, mut new) = (memory.u64(self.descriptor?.wrapping_add(16))?, Vec::new());
         while self.known.len() < MOST_OBJECTS
             && let Some([after, object, size]) = words(memory, next)
@@ -63,13 +71,13 @@ impl Jit {
             new.push((object, size));
             next = after;
         }
-        let mut lines = String::new();
+        let mut found = Vec::new();
         for (object, size) in new.into_iter().rev().filter(|(_, size)| *size <= MOST_OBJECT_BYTES) {
             self.bytes += size;
             let bytes = (self.bytes <= MOST_BYTES).then(|| memory.bytes(object, size as usize)).flatten();
-            lines.extend(bytes.as_deref().and_then(functions));
+            found.extend(bytes.as_deref().and_then(functions).unwrap_or_default());
         }
-        Some(lines)
+        Some(found)
     }
 }
 
@@ -85,18 +93,18 @@ fn descriptor_in(module: &Module) -> Option<u64> {
     Some(binary.symbol("__jit_debug_descriptor")?.wrapping_add(module.bias))
 }
 
-/// The map's lines for a relocatable object whose sections have been given their addresses in the process.
-fn functions(object: &[u8]) -> Option<String> {
+/// Those of a relocatable object whose sections have been given their addresses in the process.
+fn functions(object: &[u8]) -> Option<Vec<Function>> {
     let file = ElfFile64::<NativeEndian>::parse(object).ok()?;
     let mut room = 4 * object.len();
-    let lines = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).map_while(|symbol| {
+    let found = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).map_while(|symbol| {
         let name = symbol.name().ok()?;
         room = room.checked_sub(name.len())?;
         let section = symbol.section_index().and_then(|index| file.section_by_index(index).ok());
         let start = section.map(|section| section.address().wrapping_add(symbol.address()));
-        Some(start.map(|start| format!("{start:x} {:x} {}\n", symbol.size(), name.replace('\n', " "))))
+        Some(start.map(|start| (span(start, symbol.size()), name.replace('\n', " "))))
     });
-    Some(lines.flatten().collect())
+    Some(found.flatten().collect())
 }
 
 fn open_own_map(live: Live, inner_pid: i32) -> Option<File> {

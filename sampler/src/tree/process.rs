@@ -292,7 +292,7 @@ impl Process {
 
     /// Finds the names of its run-time code.
     pub fn find_jit_names(&mut self) {
-        self.jit.update(&self.info.jit_map, self.program.live, self.inner_pid, &self.program.space);
+        self.jit.update(&self.info.jit_map, self.program.live, self.inner_pid, &mut self.program.space);
     }
 
     /// Its resident memory in KiB.

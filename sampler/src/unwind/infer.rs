@@ -11,6 +11,8 @@ use std::sync::Arc;
 use super::cfi::{Formula, Rows, Rule, Saved};
 use crate::arch::{Disassembler, Effect, FP, Next, PC, PRESERVED, RETURN_SLOT, SP};
 
+/// The largest function whose code is worth reading.
+pub const MOST_FUNCTION_BYTES: u64 = 1 << 20;
 /// A function that takes more instructions than this to follow gets no rules.
 const MOST_STEPS: usize = 200_000;
 const MOST_SLOTS: usize = 32;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 pub use cfi::{Cfi, Functions, Rule, Sections};
 use cfi::{Formula, Saved};
+pub use infer::MOST_FUNCTION_BYTES;
 pub use state::State;
 
 use crate::arch::{self, FP, PC, RETURN_SLOT, Registers, SP};
@@ -113,7 +114,10 @@ impl Walk<'_> {
         let module = modules.module(inside).ok_or(End::Lost)?;
         let (binary, bias) = (module.binary.clone(), module.bias);
         let address = inside.wrapping_sub(bias);
-        let rule = binary.as_ref().and_then(|binary| binary.rule(address));
+        let rule = match &binary {
+            Some(binary) => binary.rule(address),
+            None => modules.space.compiled.rule(address, self.code),
+        };
         let function = rule.as_ref().map(|rule| rule.function);
         // A handler returns to the very start of the kernel's trampoline, which no call comes before.
         let address = if rule.as_ref().is_some_and(|rule| rule.signal) { pc.wrapping_sub(bias) } else { address };
@@ -128,6 +132,11 @@ impl Walk<'_> {
                 }
                 self.recover_frame_pointer(rule, bias, modules)?;
                 self.state.apply(rule)?;
+                // Such code can be replaced without notice.
+                let slot = self.state.get(SP)?.wrapping_add_signed(RETURN_SLOT);
+                if frame.binary.is_none() && !self.holds_return_address(slot, modules) {
+                    return Err(End::Lost);
+                }
             }
             (None, Some(binary)) if binary.is_entry(address) => return Err(End::Root),
             (None, Some(binary)) if binary.is_stub(address) => self.leave_unruled(sp, modules)?,

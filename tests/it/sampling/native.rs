@@ -91,10 +91,12 @@ fn run_time_code_is_named_from_its_map() {
 }
 
 #[test]
-fn functions_that_numba_compiles_are_named_as_they_come() {
+fn functions_that_numba_compiles_are_named_and_unwound_as_they_come() {
     for setup in automatic() {
         let stacks = setup.record(&setup.python(&need!(python("3.12")), "compiled.py", &[]), "-r 500 -d 1.5");
-        assert!(stacks.with("main;__main__::early") > 50 && stacks.with("main;__main__::late") > 50, "{stacks}");
+        let nested = format!("call_cfunc;cpython::__main__::late{}", ";__main__::late".repeat(4));
+        assert!(stacks.with("cpython::__main__::early;__main__::early") > 50 && stacks.with(&nested) > 50, "{stacks}");
+        assert_eq!(stacks.with(&format!("{nested};__main__::late")), 0, "{stacks}");
         assert!(stacks.with("[unknown]") * 50 < stacks.total(), "{stacks}");
     }
 }
