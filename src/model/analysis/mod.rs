@@ -6,6 +6,7 @@ mod places;
 mod sizes;
 mod summary;
 mod tally;
+mod tick;
 mod timeline;
 mod track;
 
@@ -17,7 +18,8 @@ use crate::profile::{self, Seen, Source, View};
 use crate::recording::schema::{Batch, flag};
 use places::{ByStack, Name, Phase, Place, Places};
 use tally::Tally;
-use track::{Start, Tick, Track};
+use tick::Tick;
+use track::{Start, Track};
 
 /// Up to this many threads that run models of one class get a table each.
 const MOST_APART: usize = 4;

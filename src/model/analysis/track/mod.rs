@@ -3,46 +3,13 @@
 //! When the counter goes from `a` to `b`, the samples since it became `a` stand for `b - a` steps. That is exact in the
 //! count whether a step outlasts many ticks or a tick many steps, and unbiased in the time.
 
+mod state;
+
 use super::places::{Line, Name, Phase, Place, Places, Sort};
 use super::sizes::Sizes;
-use super::tally::{Cost, Group, Row, Tally, Visits};
-use crate::model::rules::Category;
-use crate::profile::{Seen, Source};
-use crate::recording::schema::{ModelState, Sample, flag};
-
-/// A sample, with what has been worked out about it.
-pub struct Tick<'a> {
-    pub sample: &'a Sample,
-    pub place: Place,
-    place_number: u32,
-    cost: Cost,
-    run: usize,
-    time_us: u64,
-    tick_s: f64,
-    seen_s: f64,
-    /// While ticks are being lost: the time since its thread's last sample, less what this one stands for.
-    pub missed_s: f64,
-    resident_kib: u64,
-}
-
-impl<'a> Tick<'a> {
-    pub fn new(source: &Source, seen: Seen<'a>, place_number: u32, place: Place, resident_kib: u64) -> Self {
-        let (sample, tables) = (seen.sample, &source.tables);
-        // A sample that the view does not count still says which step the model is in.
-        let (seconds, ticks) = if seen.counted.is_some() { (seen.seconds, seen.ticks) } else { (0.0, 0) };
-        let part = |applies: bool| if applies { seconds } else { 0.0 };
-        let cost = Cost {
-            wall_s: seconds,
-            cpu_s: part(sample.flags & flag::RUNNING != 0),
-            gc_s: part(sample.flags & flag::GC != 0 || place.category == Some(Category::Gc)),
-            ticks: ticks.into(),
-            looks: if sample.flags & flag::RUNNING != 0 { ticks.min(1) } else { ticks }.into(),
-        };
-        let (time_us, tick_s) = (tables.unix_us(sample.time_us), 1.0 / tables.run.rate_hz);
-        let (run, seen_s) = (tables.index, seen.seconds);
-        Self { sample, place, place_number, cost, run, time_us, tick_s, seen_s, missed_s: 0.0, resident_kib }
-    }
-}
+use super::tally::{Cost, Row, Tally};
+use super::tick::Tick;
+use crate::profile::Source;
 
 /// One model.
 #[derive(Default)]
@@ -330,97 +297,5 @@ impl Track {
             self.close(0, tallies);
         }
         (self.row_state, self.turnover, self.pause, self.later_steps) = (RowState::Unnumbered, None, None, None);
-    }
-
-    fn read_state(
-        &mut self,
-        state: &ModelState,
-        tick: &Tick,
-        source: &Source,
-        places: &mut Places,
-        tallies: &mut [Tally],
-    ) {
-        if tick.sample.step == Some(self.row.step) && self.row.chains.is_empty() {
-            (self.row.time, self.row.agents, self.row.created) = (state.time, state.agents, state.created);
-        }
-        if let Some(step) = state.later_step.filter(|_| self.row_state == RowState::Unnumbered) {
-            // Between steps, the reading may be of one that ended long ago.
-            let first = step.saturating_add(u64::from(tick.place.phase != Phase::Step));
-            self.later_steps = Some((self.later_steps.map_or(first, |later| later.0), step));
-        }
-        let (agents_before, turnover_before) = (self.agents, self.turnover);
-        self.agents = state.agents.or(self.agents);
-        self.turnover = state.created.zip(state.agents).or(self.turnover);
-        if let Some(agents) = state.agents {
-            self.resize(Group::All, agents, tallies);
-        }
-        if !state.classes.is_empty() {
-            self.resize(Group::Classes, 1, tallies);
-            for population in &state.classes {
-                self.resize(
-                    Group::Class(places.name(source.tables.string(population.class))),
-                    population.agents,
-                    tallies,
-                );
-            }
-        }
-        self.each(tallies, |tally| {
-            if let Some(time) = state.time {
-                tally.times = Some(tally.times.map_or((time, time), |(first, last)| (first.min(time), last.max(time))));
-            }
-            match (agents_before, state.agents) {
-                (None, Some(agents)) => [&mut tally.agents_first, &mut tally.agents_last]
-                    .into_iter()
-                    .for_each(|it| it.add(agents as f64, 1.0)),
-                (Some(before), Some(agents)) => tally.agents_last.sum += agents as f64 - before as f64,
-                (_, None) => {}
-            }
-            if let Some((now, before)) = self.turnover.zip(turnover_before.or(self.turnover)) {
-                let (births, growth) = tally.turnover.unwrap_or_default();
-                let births = births.saturating_add(now.0.saturating_sub(before.0));
-                tally.turnover = Some((births, growth.wrapping_add(now.1.wrapping_sub(before.1) as i64)));
-            }
-        });
-    }
-
-    fn resize(&mut self, group: Group, size: u64, tallies: &mut [Tally]) {
-        if self.sizes.set(group, size) {
-            self.each(tallies, |tally| _ = tally.sizes.insert(group, size));
-        }
-    }
-
-    fn follow_set(&mut self, site: u32, sample: &Sample, tallies: &mut [Tally]) {
-        if let Some(size) = sample.set_size {
-            self.resize(Group::Set(site), size.into(), tallies);
-        }
-        let before = std::mem::replace(&mut self.visit, sample.step.map(|step| (site, sample.agent_set, step)));
-        let same_step = before.filter(|before| before.0 == site && Some(before.2) == sample.step);
-        self.each(tallies, |tally| {
-            let visits = tally.visits.entry(site).or_default();
-            if visits.different.len() < Visits::MANY && !visits.different.contains(&sample.agent_set) {
-                visits.different.push(sample.agent_set);
-            }
-            match same_step {
-                Some((_, set, _)) if set == sample.agent_set => visits.agreed += 1,
-                Some(_) => visits.differed += 1,
-                None => {}
-            }
-        });
-    }
-
-    fn follow_pause(&mut self, tick: &Tick, tallies: &mut [Tally]) {
-        // The collector's own frames differ from tick to tick, but not the line that set it off.
-        let (line, step) = (tick.place.line, tick.sample.step);
-        let so_far = self.pause.take().filter(|pause| (pause.0, pause.1) == (line, step));
-        if tick.cost.gc_s > 0.0 && tick.place.phase.is_profiled() {
-            let mut cost = so_far.map_or(Cost::default(), |pause| pause.2);
-            cost += tick.cost;
-            self.pause = Some((line, step, cost));
-            self.each(tallies, |tally| {
-                if cost.wall_s > tally.longest_gc.wall_s {
-                    tally.longest_gc = cost;
-                }
-            });
-        }
     }
 }
