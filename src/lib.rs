@@ -10,3 +10,6 @@ pub mod record;
 pub mod recording;
 pub mod report;
 pub mod top;
+
+/// Values numbered in the order that they are first seen.
+pub type Numbered<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

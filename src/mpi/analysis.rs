@@ -121,7 +121,7 @@ impl profile::Analysis for Analysis {
         if sample.flags & flag::RUNNING != 0 {
             thread.running_s += seen.seconds;
         }
-        match site.map(|site| (site, self.sites.all.values[site].function.as_str())) {
+        match site.map(|site| (site, self.sites.all[site].function.as_str())) {
             None | Some((_, "MPI_Wtime")) => thread.other_s += seen.seconds,
             // These start and end the job, and are neither compute nor communication.
             Some((_, "MPI_Init" | "MPI_Init_thread" | "MPI_Finalize")) => {}

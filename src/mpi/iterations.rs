@@ -51,7 +51,7 @@ impl Iterations {
                 Some(Row { iteration: count.iteration, site: *numbers.get(&count.site)?, amounts: count.amounts })
             }));
         })?;
-        let sites = sites.all.values;
+        let sites = Vec::from_iter(sites.all);
         let order = order_of(&sites);
         // An entry point that a framework runs after its time loop is no part of the last iteration.
         let has_time_loop = sites.iter().any(|site| site.in_time_loop && site.named);

@@ -9,7 +9,7 @@ pub mod trace;
 use anyhow::Result;
 
 pub use analysis::Analysis;
-pub use site::{Numbered, Site, entry_point_rule};
+pub use site::{Site, entry_point_rule};
 pub use summary::{Cost, Pair, RankRow, SiteRow, Summary};
 
 use crate::profile::{Feed, Input, Profile, Source, View};

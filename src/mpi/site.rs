@@ -1,9 +1,8 @@
 //! Naming the place that an MPI call came from.
 
-use std::hash::Hash;
-
 use rustc_hash::FxHashMap;
 
+use crate::Numbered;
 use crate::model::rules::Role;
 use crate::profile::Source;
 use crate::profile::names::{base_name, inert};
@@ -81,29 +80,6 @@ fn place(source: &Source, frame: &Frame) -> String {
     if frame.line == 0 { file.into() } else { format!("{file}:{}", frame.line) }
 }
 
-/// Values numbered in the order that they are first seen.
-pub struct Numbered<T> {
-    /// By number.
-    pub values: Vec<T>,
-    numbers: FxHashMap<T, usize>,
-}
-
-impl<T> Default for Numbered<T> {
-    fn default() -> Self {
-        Self { values: Vec::new(), numbers: FxHashMap::default() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Numbered<T> {
-    /// The number of `value`.
-    pub fn number(&mut self, value: T) -> usize {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() - 1
-        })
-    }
-}
-
 /// The sites of all ranks and runs. Those that read alike are one.
 #[derive(Default)]
 pub struct Sites {
@@ -118,7 +94,7 @@ impl Sites {
     pub(super) fn counted(&mut self, source: &Source, message: &mpi::Rank) -> FxHashMap<u32, usize> {
         let mut number = |site: &mpi::Site| {
             let known = self.known.entry((source.tables.index, site.stack, Some(site.function)));
-            *known.or_insert_with(|| self.all.number(Site::counted(source, site)))
+            *known.or_insert_with(|| self.all.insert_full(Site::counted(source, site)).0)
         };
         message.sites.iter().map(|site| (site.id, number(site))).collect()
     }
@@ -126,7 +102,7 @@ impl Sites {
     /// The number of the site of a sample inside MPI.
     pub(super) fn sampled(&mut self, source: &Source, stack: u32) -> usize {
         let known = self.known.entry((source.tables.index, stack, None));
-        *known.or_insert_with(|| self.all.number(Site::of(source, stack)))
+        *known.or_insert_with(|| self.all.insert_full(Site::of(source, stack)).0)
     }
 
     /// Forgets the ids of a run that has ended.

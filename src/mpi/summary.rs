@@ -184,7 +184,7 @@ impl Analysis {
     /// The costs of the sites that share each key, costliest first.
     fn costs<'a, K: Ord>(&'a self, exact: bool, key: impl Fn(&'a Site) -> K) -> impl Iterator<Item = (K, Cost)> {
         let mut costs = BTreeMap::<K, Cost>::new();
-        for (number, site) in self.sites.all.values.iter().enumerate() {
+        for (number, site) in self.sites.all.iter().enumerate() {
             if let Some(&[calls, bytes, ns]) = self.counted.get(&number) {
                 let cost = costs.entry(key(site)).or_default();
                 cost.time_s += seconds(ns);

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use regex::Regex;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 use super::calls::Frame;
 use super::names::inert;
+use crate::Numbered;
 use crate::model::rules;
 
 /// Whose code a frame is.
@@ -68,34 +70,25 @@ struct Function {
 /// Functions are told apart by the text that is shown, so that runs from different folders add up.
 #[derive(Default)]
 pub(super) struct Frames {
-    texts: Vec<Arc<str>>,
-    text_ids: FxHashMap<Arc<str>, u32>,
-    functions: Vec<Function>,
-    function_ids: FxHashMap<(u32, u32), u32>,
-    sites: Vec<Site>,
-    site_ids: FxHashMap<Site, u32>,
+    texts: Numbered<Arc<str>>,
+    /// By name and file.
+    functions: IndexMap<(u32, u32), Function, FxBuildHasher>,
+    sites: Numbered<Site>,
 }
 
 impl Frames {
     fn text(&mut self, text: &str) -> u32 {
         let text = inert(text.trim_matches(' '));
-        self.text_ids.get(&*text).copied().unwrap_or_else(|| {
-            let (id, text) = (self.texts.len() as u32, Arc::<str>::from(text));
-            self.texts.push(text.clone());
-            self.text_ids.insert(text, id);
-            id
-        })
+        self.texts.get_index_of(&*text).unwrap_or_else(|| self.texts.insert_full(text.into()).0) as u32
     }
 
     pub fn function(&mut self, named: Named) -> u32 {
         let name = self.text(if named.name.trim_matches(' ').is_empty() { "[unnamed]" } else { named.name });
         let file = self.text(named.file);
-        self.function_ids.get(&(name, file)).copied().unwrap_or_else(|| {
-            let (id, path) = (self.functions.len() as u32, self.text(named.path));
-            self.functions.push(Function { name, file, path, first_line: named.first_line, origin: named.origin });
-            self.function_ids.insert((name, file), id);
-            id
-        })
+        self.functions.get_index_of(&(name, file)).unwrap_or_else(|| {
+            let (path, Named { first_line, origin, .. }) = (self.text(named.path), named);
+            self.functions.insert_full((name, file), Function { name, file, path, first_line, origin }).0
+        }) as u32
     }
 
     /// The site of `function` at `line`. `source` gives a native line's file, short and in full.
@@ -103,11 +96,7 @@ impl Frames {
         let own = &self.functions[function as usize];
         let own = (own.file, own.path);
         let source = source.map_or(own, |(short, full)| (self.text(short), self.text(full)));
-        let site = Site { function, line, source };
-        *self.site_ids.entry(site).or_insert_with(|| {
-            self.sites.push(site);
-            self.sites.len() as u32 - 1
-        })
+        self.sites.insert_full(Site { function, line, source }).0 as u32
     }
 
     /// The site of something that has only a name.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
 
 use super::Report;
+use crate::Numbered;
 
 /// Readers take a function's total from the calls to it, so the roots need a caller too.
 const ROOT: &str = "[all]";
@@ -24,15 +24,15 @@ struct Function<'a> {
 
 /// A name is spelled out once, and then goes by its number.
 #[derive(Default)]
-struct Numbers(FxHashMap<String, usize>);
+struct Numbers(Numbered<String>);
 
 impl Numbers {
     fn of(&mut self, name: &str) -> String {
-        let (name, next) = (if name.is_empty() { "???" } else { name }, self.0.len() + 1);
-        self.0.get(name).map(|known| format!("({known})")).unwrap_or_else(|| {
-            self.0.insert(name.to_owned(), next);
-            format!("({next}) {name}")
-        })
+        let name = if name.is_empty() { "???" } else { name };
+        match self.0.insert_full(name.to_owned()) {
+            (index, true) => format!("({}) {name}", index + 1),
+            (index, false) => format!("({})", index + 1),
+        }
     }
 }
 

@@ -3,9 +3,9 @@
 use std::hash::Hash;
 use std::ops::Index;
 
-use rustc_hash::FxHashMap;
 use sampler::probe::MEMBERS;
 
+use crate::Numbered;
 use crate::model::label::{self, Entered, Frame};
 use crate::model::rules::{Category, Origin, Role, Rule};
 use crate::profile::Source;
@@ -18,23 +18,17 @@ const MOST_NESTED: usize = 16;
 const SYSTEM_LIBRARIES: [&str; 7] = ["libc.", "libc-", "libm.", "libm-", "libpthread", "ld-", "["];
 
 /// Numbers values. The default value is number 0.
-pub struct Interner<T> {
-    values: Vec<T>,
-    numbers: FxHashMap<T, u32>,
-}
+pub struct Interner<T>(Numbered<T>);
 
 impl<T: Default + Eq + Hash> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: vec![T::default()], numbers: FxHashMap::from_iter([(T::default(), 0)]) }
+        Self(Numbered::from_iter([T::default()]))
     }
 }
 
-impl<T: Clone + Eq + Hash> Interner<T> {
+impl<T: Eq + Hash> Interner<T> {
     fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            self.values.len() as u32 - 1
-        })
+        self.0.insert_full(value).0 as u32
     }
 }
 
@@ -42,7 +36,7 @@ impl<T> Index<u32> for Interner<T> {
     type Output = T;
 
     fn index(&self, number: u32) -> &T {
-        &self.values[number as usize]
+        &self.0[number as usize]
     }
 }
 
@@ -160,7 +154,7 @@ impl ByStack {
 impl Places {
     pub fn name(&mut self, text: &str) -> Name {
         let text = inert(text);
-        self.names.numbers.get(&*text).copied().unwrap_or_else(|| self.names.number(text.into_owned()))
+        self.names.0.get_index_of(&*text).map_or_else(|| self.names.number(text.into_owned()), |known| known as u32)
     }
 
     /// The number of a stack's place. Each stack is looked at once, and only if a sample needs it.

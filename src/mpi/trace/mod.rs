@@ -10,7 +10,8 @@ use rustc_hash::FxHashMap;
 
 pub use events::{Call, Collective, Event, Message, each_call};
 
-use super::site::{Numbered, Site, Sites};
+use super::site::{Site, Sites};
+use crate::Numbered;
 use crate::profile::names::inert;
 use crate::profile::{Input, View};
 use crate::recording::mpi::Comm;
@@ -98,7 +99,8 @@ impl Trace {
                 process.events.extend(trace.events);
             }
         })?;
-        let mut trace = Self { processes: Vec::new(), sites: sites.all.values, groups: Vec::new(), comms: Vec::new() };
+        let mut trace =
+            Self { processes: Vec::new(), sites: Vec::from_iter(sites.all), groups: Vec::new(), comms: Vec::new() };
         jobs(logs.into_values().collect()).into_iter().for_each(|job| trace.add_job(job));
         clock::align(&mut trace);
         Ok(trace)
@@ -110,15 +112,15 @@ impl Trace {
         for mut process in job.into_values() {
             let mut created = FxHashMap::<usize, usize>::default();
             for comm in std::mem::take(&mut process.own_comms) {
-                let group = self.groups.len() + groups.number(comm);
+                let group = self.groups.len() + groups.insert_full(comm).0;
                 let count = created.entry(group).or_default();
-                process.comms.push(self.comms.len() + comms.number(Communicator { group, nth: *count }));
+                process.comms.push(self.comms.len() + comms.insert_full(Communicator { group, nth: *count }).0);
                 *count += 1;
             }
             self.processes.push(process);
         }
-        self.comms.extend(comms.values);
-        self.groups.extend(groups.values.into_iter().map(|Comm { members }| {
+        self.comms.extend(comms);
+        self.groups.extend(groups.into_iter().map(|Comm { members }| {
             let traced = || members.iter().copied().filter(|rank| indices.contains_key(rank));
             Group { members: traced().map(|rank| indices[&rank]).collect(), places: traced().zip(0..).collect() }
         }));
@@ -188,9 +190,9 @@ fn jobs(mut processes: Vec<Process>) -> Vec<BTreeMap<u32, Process>> {
     let (mut seen, mut numbers, mut jobs) = (FxHashMap::default(), Numbered::default(), Vec::new());
     for process in processes {
         let nth: &mut usize = seen.entry((process.ranks, process.rank)).or_default();
-        let job = numbers.number((process.ranks, *nth));
+        let job = numbers.insert_full((process.ranks, *nth)).0;
         *nth += 1;
-        jobs.resize_with(numbers.values.len(), BTreeMap::new);
+        jobs.resize_with(numbers.len(), BTreeMap::new);
         jobs[job].insert(process.rank, process);
     }
     jobs

@@ -2,7 +2,7 @@
 
 use super::encoding::Field::{Byte, List, Number, Text};
 use super::encoding::{DEFINITION_CHUNK, Field, Records, UNDEFINED, id};
-use crate::mpi::Numbered;
+use crate::Numbered;
 use crate::mpi::trace::Trace;
 
 const CLOCK_PROPERTIES: u8 = 5;
@@ -72,7 +72,9 @@ impl Regions {
                 None => FUNCTION,
             };
             let nested = [(site.entry_point.clone(), USER, FUNCTION), (site.function.clone(), MPI, role)];
-            regions.of_site.push((nested.map(|region| regions.all.number(region)), operation.map(|it| it as u8)));
+            regions
+                .of_site
+                .push((nested.map(|region| regions.all.insert_full(region).0), operation.map(|it| it as u8)));
         }
         regions
     }
@@ -92,9 +94,8 @@ struct Definitions {
 
 impl Definitions {
     fn string(&mut self, text: &str) -> Field<'static> {
-        let known = self.strings.values.len();
-        let number = self.strings.number(text.into());
-        if number == known {
+        let (number, is_new) = self.strings.insert_full(text.into());
+        if is_new {
             self.out.definition(STRING, &[id(number), Text(text)]);
         }
         id(number)
@@ -104,8 +105,8 @@ impl Definitions {
         let (machine, node) = (self.string("machine"), self.string("node"));
         self.out.definition(SYSTEM_TREE_NODE, &[id(0), machine, machine, UNDEFINED]);
         let mut hosts = Numbered::default();
-        let nodes: Vec<_> = trace.processes.iter().map(|process| 1 + hosts.number(&process.host)).collect();
-        for (number, host) in (1..).zip(hosts.values) {
+        let nodes: Vec<_> = trace.processes.iter().map(|process| 1 + hosts.insert_full(&process.host).0).collect();
+        for (number, host) in (1..).zip(hosts) {
             let name = self.string(host);
             self.out.definition(SYSTEM_TREE_NODE, &[id(number), name, node, id(0)]);
         }
@@ -123,7 +124,7 @@ impl Definitions {
 
     fn regions(&mut self, regions: &Regions) {
         let (empty, none) = (self.string(""), Number(0));
-        for (number, (name, paradigm, role)) in regions.all.values.iter().enumerate() {
+        for (number, (name, paradigm, role)) in regions.all.iter().enumerate() {
             let name = self.string(name);
             // The fourth field is the type that roles replaced, here unknown.
             let fields =
