@@ -79,6 +79,8 @@ struct Part<'a> {
     name: String,
     inputs: &'a [Input],
     view: View,
+    /// The options that stand in for the filters of `report`, by the names of those.
+    options: Vec<(&'static str, String)>,
 }
 
 impl Part<'_> {
@@ -86,7 +88,8 @@ impl Part<'_> {
         let profile = Profile::read(self.inputs, self.view.clone())?;
         profile.notices().iter().for_each(|notice| crate::report::outputs::note(notice));
         if profile.ticks() == 0 {
-            bail!("{}: {}", self.name, why_empty(&profile, self.inputs));
+            let renamed = |why: String, (general, own): &(&str, String)| why.replacen(general, own, 1);
+            bail!("{}: {}", self.name, self.options.iter().fold(why_empty(&profile, self.inputs), renamed));
         }
         Ok(profile)
     }
@@ -113,7 +116,13 @@ impl Args {
         if let Some((since, until)) = moments {
             filter.period = period(since.as_ref(), until.as_ref(), inputs)?;
         }
+        let side = if is_before { "before" } else { "after" };
+        let options = [
+            moments.is_some().then(|| ("--since/--until", format!("--{side}-period"))),
+            steps.is_some().then(|| ("--steps", format!("--{side}-steps"))),
+        ];
         Ok(Part {
+            options: options.into_iter().flatten().collect(),
             name: inert(&path.to_string_lossy()).into_owned(),
             inputs,
             view: View { filter, ..self.view.view()? },

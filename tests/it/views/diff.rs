@@ -118,7 +118,7 @@ fn two_parts_of_one_recording_are_compared() {
     for options in ["--before-steps 2..19 --after-steps 21..", "--before-period ..+3s --after-period -4s.."] {
         assert!(place.ok(&format!("diff in.mspy {options}")).contains("200.00 ms and takes 400.00 ms"), "{options}");
     }
-    place.fails("diff in.mspy --after-steps 99..", 1, "in.mspy: no samples match --steps");
+    place.fails("diff in.mspy --after-steps 99..", 1, "in.mspy: no samples match --after-steps");
     place.fails("diff in.mspy in.mspy -o x.dot", 2, "diff cannot write dot");
     place.fails("diff in.mspy", 2, "AFTER");
 }
