@@ -1,4 +1,4 @@
-//! The options of `record` that count MPI calls.
+//! The options of `record` and `top` that count MPI calls.
 
 use anyhow::Result;
 
@@ -12,10 +12,10 @@ const VARIABLE: &str = "MODELLY_SPY_MPI";
 #[derive(clap::Args)]
 #[command(next_help_heading = "MPI")]
 pub struct MpiArgs {
-    /// Count every MPI call of the command. MODELLY_SPY_MPI=json does so too, and writes mpi-json
+    /// Count every MPI call of the command. For record, MODELLY_SPY_MPI=json does so too, and writes mpi-json
     #[arg(long)]
     mpi: bool,
-    /// Also keep each call, for otf2. MODELLY_SPY_MPI=otf2 does so too, and writes otf2
+    /// Also keep each call, for otf2. For record, MODELLY_SPY_MPI=otf2 does so too, and writes otf2
     #[arg(long)]
     mpi_trace: bool,
     /// A function that each rank calls once an iteration; implies --mpi
@@ -38,11 +38,20 @@ impl MpiArgs {
         if let Some(format) = format.filter(|&format| !(outputs.writes(format) || one_of_many && format == "otf2")) {
             outputs.also(format)?;
         }
-        let trace = self.mpi_trace || format == Some("otf2") || outputs.writes("otf2");
-        let count = trace || self.mpi || self.iteration.is_some() || outputs.writes("mpi-json");
+        self.with(outputs.writes("mpi-json"), format == Some("otf2") || outputs.writes("otf2"), launched)
+    }
+
+    /// What to count, if the options alone call for anything.
+    pub fn asked(&self, launched: bool) -> Result<Option<Wanted>> {
+        self.with(false, false, launched)
+    }
+
+    fn with(&self, count: bool, trace: bool, launched: bool) -> Result<Option<Wanted>> {
+        let trace = trace || self.mpi_trace;
+        let count = count || trace || self.mpi || self.iteration.is_some();
         if count && !launched {
             return Err(usage(
-                "MPI calls can be counted only in a job that is launched: record --mpi -- mpirun ... \
+                "MPI calls can be counted only in a job that is launched, as in: record --mpi -- mpirun ... \
                  With --pid alone, MPI time is sampled",
             ));
         }

@@ -88,8 +88,7 @@ fn record(
     signals: &Signals,
     attached: bool,
 ) -> Result<()> {
-    let mut live = if attached { Live::start(options, pids) } else { Live::start_launched(options, pids) }?;
-    live.mpi = mpi;
+    let mut live = if attached { Live::start(options, pids) } else { Live::start_launched(options, pids, mpi) }?;
     signals.steer(live.control());
     let mut writer = outputs.open()?;
     // A line that is redrawn would garble what a launched command prints.

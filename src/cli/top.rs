@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::mpi::MpiArgs;
 use super::sampling::{SamplingArgs, TargetArgs, duration};
 use super::view::{FilterArgs, ViewArgs, usage, why_empty};
 use crate::profile::{Filter, Input, View};
+use crate::record::mpi::Counting;
 use crate::record::signals::Signals;
 use crate::record::{Live, launch, raise_file_limit};
 use crate::report::outputs::say;
@@ -22,13 +24,14 @@ use crate::top::{self, Choice, Tally, Top};
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  modelly-spy top --pid 1234            watch a running model; ? lists the keys
+  modelly-spy top --pid 1234             watch a running model; ? lists the keys
   modelly-spy top -- python model.py
-  modelly-spy top run.mspy              browse a recording, or follow one that is being written
-  modelly-spy top --pid 1234 > top.log  plain tables, every 2 seconds")]
+  modelly-spy top --mpi -- mpirun ./sim  with exact MPI calls, sizes and times
+  modelly-spy top run.mspy               browse a recording, or follow one that is being written
+  modelly-spy top --pid 1234 > top.log   plain tables, every 2 seconds")]
 pub struct Args {
     /// Recordings, folders of them, or folded text, in place of a live target. --pid then picks a process in them
-    #[arg(value_name = "RECORDING", conflicts_with_all = ["command", "duration", "rate", "engine"])]
+    #[arg(value_name = "RECORDING", conflicts_with_all = ["command", "duration", "rate", "engine", "MpiArgs"])]
     inputs: Vec<PathBuf>,
     /// The time between updates [default: 1s; 2s for plain tables]
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -44,6 +47,8 @@ pub struct Args {
     view: ViewArgs,
     #[command(flatten)]
     filter: FilterArgs,
+    #[command(flatten)]
+    mpi: MpiArgs,
 }
 
 /// Runs the command.
@@ -85,7 +90,7 @@ impl Args {
     fn watch(&self) -> Result<ExitCode> {
         let TargetArgs { pids, command } = &self.target;
         let choice = self.choice(self.filter.filter(&[])?)?;
-        let options = self.sampling.options(&choice.view.rules)?;
+        let (options, mpi) = (self.sampling.options(&choice.view.rules)?, self.mpi.asked(!command.is_empty())?);
         let (spool, keyboard, signals) = (Spool::new()?, top::keyboard(), Signals::take()?);
         let watch = |live: Live, keyboard, output| {
             signals.steer(live.control());
@@ -102,9 +107,10 @@ impl Args {
         let mut launched = launch::command(command)?;
         let held = keyboard.as_ref().map(|_| Held::divert(&mut launched)).transpose()?;
         let output = held.as_ref().map(Held::open).transpose()?;
+        let mpi = mpi.map(|wanted| Counting::start(wanted, &options, &mut launched)).transpose()?;
         let mut child = launched.spawn().with_context(|| format!("cannot run {}", command[0].display()))?;
         // From here on the command runs to its end, whatever becomes of the view.
-        let live = Live::start_launched(options, &[child.id() as i32]).map_err(anyhow::Error::from);
+        let live = Live::start_launched(options, &[child.id() as i32], mpi).map_err(anyhow::Error::from);
         if let Err(error) = live.and_then(|live| watch(live, keyboard, output)) {
             say(&format!("error: {error:#}"));
         }

@@ -68,7 +68,7 @@ pub struct Live {
     /// Messages for the user that are no part of the recording, for the caller to take.
     pub messages: Vec<String>,
     /// The counting of MPI calls, in a job that was launched for it.
-    pub mpi: Option<mpi::Counting>,
+    mpi: Option<mpi::Counting>,
     ended: bool,
 }
 
@@ -98,11 +98,12 @@ impl Live {
     }
 
     /// The same for a command that we launched, which can be over before we have looked at it. Its run is then empty.
-    pub fn start_launched(options: Options, pids: &[i32]) -> Result<Self, sampler::Error> {
-        match Self::start(options.clone(), pids) {
+    pub fn start_launched(options: Options, pids: &[i32], mpi: Option<mpi::Counting>) -> Result<Self, sampler::Error> {
+        let live = match Self::start(options.clone(), pids) {
             Err(sampler::Error::NoSuchProcess(_)) => Self::start(options, &[]),
             other => other,
-        }
+        };
+        Ok(Self { mpi, ..live? })
     }
 
     /// Writes batches until sampling ends or a write fails. `on_progress` is called a few times a second.

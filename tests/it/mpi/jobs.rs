@@ -44,6 +44,31 @@ fn attaching_tells_mpi_from_compute_though_ranks_spin() {
 }
 
 #[test]
+fn top_counts_the_calls_of_a_job_that_it_launches() {
+    let (run, job) = (Run::new(), need!(job("openmpi", 2, "solver 15 60")));
+    let calls_in = |tables: &str| {
+        let row = tables.lines().rfind(|line| line.ends_with("  MPI_Allreduce")).expect(tables);
+        Vec::from_iter(words(row).into_iter().filter(|word| word.parse::<u64>().is_ok()))
+    };
+    let shown = String::from_utf8(succeed(run.spy("top --mpi --").args(&job)).stderr).unwrap();
+    let recorded = calls_in(&Run::of("--mpi", &job).report("-f mpi"));
+    assert!(!recorded.is_empty() && calls_in(&shown) == recorded, "{recorded:?}\n{shown}");
+    for refused in ["top --mpi --pid 999999999", "top --mpi run.mspy"] {
+        assert_eq!(run.spy(refused).output().unwrap().status.code(), Some(2), "{refused}");
+    }
+}
+
+#[test]
+fn dump_names_the_ranks() {
+    let run = Run::new();
+    let launcher = Target::start(&mut run.command(&need!(job("openmpi", 2, "solver 40 60 held"))));
+    let dumped = String::from_utf8(succeed(&mut run.spy(&format!("dump --pid {}", launcher.pid()))).stdout).unwrap();
+    assert!(dumped.contains("rank 0, process ") && dumped.contains("rank 1, process "), "{dumped}");
+    std::fs::write(run.path("go"), "").unwrap();
+    succeed(&mut run.spy(&format!("record -o run.mspy --pid {}", launcher.pid())));
+}
+
+#[test]
 fn ranks_are_recognised_under_pmix_and_slurm() {
     need!(launcher("openmpi", 1));
     for variable in ["PMIX_RANK", "SLURM_PROCID"] {
