@@ -51,7 +51,7 @@ class Profiler:
 
     def stacks(self, folder: Path) -> Counter[str]:
         """Ticks by stack, root first."""
-        if self.name.startswith("perf"):
+        if "no Python frames" in self.name:
             return Counter()
         is_ours = self.template.startswith(SPY)
         command = [SPY, "report", "out", "-f", "folded", "--no-native"] if is_ours else ["cat", "out"]
@@ -71,6 +71,7 @@ PROFILERS = [
     Profiler("modelly-spy ptrace, 3.13", "3.13", OURS + "ptrace"),
     Profiler("modelly-spy bpf, 3.15", "3.15", OURS + "bpf"),
     Profiler("modelly-spy ptrace, 3.15", "3.15", OURS + "ptrace"),
+    Profiler("modelly-spy perf (no Python frames)", "3.13", OURS + "perf"),
     Profiler("profiling.sampling --blocking", "3.15", TACHYON + " --blocking {pid}"),
     Profiler("profiling.sampling", "3.15", TACHYON + " {pid}"),
     Profiler("py-spy", "3.13", PY_SPY),
@@ -150,10 +151,12 @@ def first_sample(profiler: Profiler, folder: Path, figures: Figures) -> None:
         figures["first ms"].append(5 * (1 + min(map(int, slots))))
 
 
-def throughput(counter: Path, profiling: Callable[[], AbstractContextManager[object]], figures: Figures) -> None:
+def throughput(
+    counter: Path, profiling: Callable[[], AbstractContextManager[object]], figures: Figures, stretches: int = 3
+) -> None:
     """Steps a second, each stretch against the unprofiled ones before and after it."""
     before = growth(counter, 2)
-    for _ in range(3):
+    for _ in range(stretches):
         with profiling():
             time.sleep(WARM_UP_S / 2)
             profiled = growth(counter, 2)
@@ -163,8 +166,10 @@ def throughput(counter: Path, profiling: Callable[[], AbstractContextManager[obj
 
 
 def default_rate(profiler: Profiler, folder: Path, figures: Figures) -> None:
+    """Ours and the closest peer lose about as much as one stretch differs from the next, so they get more stretches."""
+    stretches = 12 if re.search("modelly-spy|--blocking", profiler.name) else 3
     with running(meter(profiler, folder, "steps")) as pid:
-        throughput(folder / "count", lambda: sampling(profiler.command(pid, 199), folder), figures)
+        throughput(folder / "count", lambda: sampling(profiler.command(pid, 199), folder), figures, stretches)
 
 
 @contextmanager
@@ -198,9 +203,10 @@ def table(folder: Path) -> Iterator[Row]:
             ratio = median(seen[ours]["loses µs/tick"]) / median(seen[peer]["loses µs/tick"])
             yield f"{ours}: loss over that of {peer}", ratio, "times", most
     for name in filter(lambda name: name.startswith("modelly-spy"), seen):
-        goals = {"loses µs/tick": 21, "CPU %": 1.5} if "bpf" in name else {"loses µs/tick": 43, "CPU %": 6}
+        goals = {"loses µs/tick": 43, "CPU %": 6} if "ptrace" in name else {"loses µs/tick": 21, "CPU %": 1.5}
         for column, most in (goals | {"throughput lost %": 1, "MB": 60, "first ms": 100}).items():
-            yield f"{name}: {column}", median(seen[name][column]), "", most
+            if seen[name][column]:
+                yield f"{name}: {column}", median(seen[name][column]), "", most
 
 
 if __name__ == "__main__":
