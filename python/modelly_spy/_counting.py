@@ -54,6 +54,14 @@ def loaded(module: str, name: str) -> Any:
     return vars(sys.modules[module]).get(name) if module in sys.modules else None
 
 
+def next_mesa_id(model: Any) -> float:
+    """Mesa 3.0 to 3.3 number agents with an `itertools.count`, which shows where it stands only in its text."""
+    counters = getattr(loaded("mesa.agent", "Agent"), "_ids", None)
+    if counters is None:
+        return NOT_A_NUMBER
+    return int(repr(counters[model]).strip("count()"))
+
+
 def callable_name(function: Any) -> str:
     """The name of a method or a callback. A recurring event is named after the function that recurs."""
     owner = getattr(function, "__self__", None)
@@ -277,7 +285,7 @@ class Counter:
             agents = float(len(self.model.agents))
         except (AttributeError, TypeError):
             agents = NOT_A_NUMBER
-        created = getattr(self.model, "agent_id_counter", NOT_A_NUMBER)
+        created = getattr(self.model, "agent_id_counter", None) or next_mesa_id(self.model)
         if self.step:
             log = self.log
             log += self.step

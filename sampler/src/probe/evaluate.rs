@@ -197,9 +197,14 @@ impl Evaluator<'_> {
 
     fn item(&mut self, container: &Expression, index: &Expression) -> Option<Value> {
         match (self.evaluate(container)?, index) {
-            (Value::Object { address, .. }, Expression::Text(key)) => {
+            (Value::Object { address, .. }, key) if self.objects.entries(address).is_some() => {
                 let entries = self.objects.entries(address)?;
-                let found = entries.iter().find(|entry| self.objects.string(entry.key).as_deref() == Some(key))?;
+                let found = match key {
+                    Expression::Text(key) => {
+                        entries.iter().find(|it| self.objects.string(it.key).as_deref() == Some(key))
+                    }
+                    key => self.object(key).and_then(|key| entries.iter().find(|it| it.key == key)),
+                }?;
                 Some(Value::Object { address: found.value, slot: Some(found.slot) })
             }
             (Value::Object { address, .. }, _) => {

@@ -14,9 +14,9 @@ pub enum Expression {
     Number(i64),
     /// Text in single quotes.
     Text(String),
-    /// `object.name`, an attribute that the instance itself holds.
+    /// `object.name`, an attribute that the instance itself holds, or one of a class.
     Attribute(Box<Expression>, String),
-    /// `sequence[index]` or `mapping['key']`.
+    /// `sequence[index]`, `mapping['key']` or `mapping[object]`.
     Item(Box<Expression>, Box<Expression>),
     /// `number + 1`.
     Plus(Box<Expression>, i64),

@@ -30,6 +30,17 @@ fn mesa_3_has_classes_reporters_and_births() {
     }
 }
 
+#[test]
+fn mesa_before_its_steps_were_events_has_them_too() {
+    for setup in python_engines() {
+        let forest = only(attach(&setup, &need!(python("mesa33")), "on_mesa.py", "-d 1.5 -r 499"));
+        assert_eq!(forest.labels(), ["DataCollector.collect", "Hare|Lynx.step (shuffle_do)"], "{forest}");
+        assert_one_birth_a_step_and_named_reporters(&forest);
+        assert!((forest.number("births") - forest.number("steps_run")).abs() <= 2.0, "{forest}");
+        assert!(forest.number("deaths") <= 1.0, "{forest}");
+    }
+}
+
 /// Its steps take 20 µs, and the frames that run them read the clock through a descriptor.
 #[test]
 fn a_descriptor_is_not_taken_for_a_step_or_an_event() {

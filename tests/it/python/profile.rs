@@ -70,9 +70,11 @@ fn only_the_steps_are_profiled_and_a_recording_keeps_the_counts() {
 #[test]
 fn mesa_is_counted_too() {
     let setup = with_models();
-    for environment in ["mesa3", "mesa2"] {
+    for (environment, births) in [("mesa3", Some(1)), ("mesa33", Some(1)), ("mesa2", None)] {
         let words = "forest.py:Forest --steps 10 --param n=20 --seed 1 --format json";
-        let (operations, steps) = counts(&json(&mut profile(&setup, &need!(python(environment)), words)));
+        let report = json(&mut profile(&setup, &need!(python(environment)), words));
+        let (operations, steps) = counts(&report);
+        assert_eq!(report["steps"][9]["births"].as_u64(), births, "{environment}");
         assert_eq!(operations["\"Hare.step (shuffle_do)\""], [10, (20..30).sum::<u64>()], "{environment}");
         assert_eq!((steps.len(), &steps[9][2]), (10, &29.into()), "{environment}");
     }

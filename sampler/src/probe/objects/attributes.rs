@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attribute, Class, Entry, HEAP_TYPE, MOST_ITEMS, Objects, Shape, Slots, remember};
+use super::{Attribute, Class, Entry, HEAP_TYPE, IMMUTABLE_TYPE, MOST_ITEMS, Objects, Shape, Slots, remember};
 use crate::probe::offsets::{KEYS_ENTRIES, KEYS_INDICES, KEYS_KIND, KEYS_LOG2_INDEX_BYTES, MEMBER_SIZE};
 use crate::python::text;
 
@@ -49,6 +49,7 @@ impl Objects<'_> {
     }
 
     /// The attributes that an instance holds itself: those of its class, and properties, are not among them.
+    /// A class has those that it inherits too, after its own.
     pub fn attributes(&mut self, object: u64) -> Option<Arc<[Attribute]>> {
         remembered!(self.recent.attributes, object, self.read_attributes(object))
     }
@@ -56,7 +57,8 @@ impl Objects<'_> {
     fn read_attributes(&mut self, object: u64) -> Option<Arc<[Attribute]>> {
         let class = self.class_of(object).filter(|_| self.is_alive(object))?;
         let mut attributes = Vec::new();
-        for entry in self.instance_entries(object, &class)? {
+        let is_class = class.shape == Shape::Type;
+        for entry in if is_class { self.class_entries(object) } else { self.instance_entries(object, &class) }? {
             let named = |name| Attribute { name, value: entry.value, slot: entry.slot };
             attributes.extend(self.attribute_name(entry.key).map(named));
         }
@@ -67,6 +69,17 @@ impl Objects<'_> {
             }
         }
         Some(attributes.into())
+    }
+
+    /// The entries of a class's `__dict__`, and then of those of its bases that are written in Python.
+    fn class_entries(&mut self, class: u64) -> Option<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for &base in &self.class(class)?.bases {
+            if entries.len() < MOST_ITEMS as usize && self.field(base, self.offsets.type_flags)? & IMMUTABLE_TYPE == 0 {
+                entries.extend(self.read_entries(self.field(base, self.offsets.type_dict)?)?);
+            }
+        }
+        Some(entries)
     }
 
     /// The entries of an instance's `__dict__`, which the interpreter builds only when it has to.

@@ -13,6 +13,8 @@ const MOST_ITEMS: u64 = 1024;
 const MOST_BASES: u64 = 64;
 const MOST_REMEMBERED: usize = 20_000;
 
+/// Set for the types that are written in C, whether on the heap or not.
+const IMMUTABLE_TYPE: u64 = 1 << 8;
 const HEAP_TYPE: u64 = 1 << 9;
 
 /// The built-in type that a class is, or derives from.
@@ -23,6 +25,8 @@ pub enum Shape {
     Int,
     /// One of numpy's 64-bit integers.
     Word,
+    /// An `itertools.count`, which stands for the number that it will give next.
+    Count,
     Float,
     Str,
     Tuple,
@@ -44,6 +48,7 @@ impl Shape {
             "bool" => Self::Bool,
             "int" => Self::Int,
             "numpy.int64" => Self::Word,
+            "itertools.count" => Self::Count,
             "float" => Self::Float,
             "str" => Self::Str,
             "tuple" => Self::Tuple,
@@ -185,7 +190,7 @@ impl Objects<'_> {
         let bases = self.tuple(self.field(address, offsets.type_mro)?, MOST_BASES)?;
         bases.contains(&address).then_some(())?;
         let built_in = |&base: &u64| {
-            (self.field(base, offsets.type_flags)? & HEAP_TYPE == 0).then_some(())?;
+            (self.field(base, offsets.type_flags)? & IMMUTABLE_TYPE != 0).then_some(())?;
             Shape::of_built_in(&self.class_name(base)?)
         };
         Some(Class {
@@ -244,6 +249,8 @@ impl Objects<'_> {
         let (digits, negative) = match shape {
             Shape::Float => return Some(Number::Float(f64::from_bits(word))),
             Shape::Word => return Some(Number::Int(word as i64)),
+            // The largest word marks one that counts in objects, by another step than 1.
+            Shape::Count => return (word as i64 != i64::MAX).then_some(Number::Int(word as i64)),
             Shape::Int | Shape::Bool if self.layout.minor == 11 => ((word as i64).unsigned_abs(), (word as i64) < 0),
             Shape::Int | Shape::Bool => (word >> 3, word & 3 == 2),
             _ => return None,
