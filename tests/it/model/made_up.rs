@@ -13,16 +13,17 @@ const TICK_S: f64 = 1e-3;
 /// The stacks of [`definitions`].
 const STEP: u32 = 1;
 const COLLECT: u32 = 2;
+const PLOT: u32 = 3;
 
 fn definitions(class: &str) -> Batch {
     let function = |name| Function { kind: FunctionKind::Python.into(), name, path: 3, ..Default::default() };
     let frame = |function| Frame { function, line: 7, class: 4, ..Default::default() };
     Batch {
         run: Some(Run { rate_hz: 1.0 / TICK_S, rules: vec![RULES.into()], ..Default::default() }),
-        strings: ["step", "collect", "/model.py", class].map(String::from).into(),
-        functions: vec![function(1), function(2)],
-        frames: vec![frame(1), frame(2)],
-        stacks: vec![Stack { parent: 0, frame: 1 }, Stack { parent: 1, frame: 2 }],
+        strings: ["step", "collect", "/model.py", class, "plot"].map(String::from).into(),
+        functions: vec![function(1), function(2), function(5)],
+        frames: vec![frame(1), frame(2), frame(3)],
+        stacks: vec![Stack { parent: 0, frame: 1 }, Stack { parent: 1, frame: 2 }, Stack { parent: 0, frame: 3 }],
         processes: vec![Process::default()],
         threads: vec![Thread { process: 1, ..Default::default() }],
         ..Default::default()
@@ -71,6 +72,14 @@ fn the_mean_is_right_at_any_length_and_the_median_only_above_a_tick() {
         );
         assert!(model.hints.is_empty(), "{step_s}: {:?}", model.hints);
     }
+}
+
+#[test]
+fn steps_a_second_count_the_time_between_steps_and_not_that_after_the_last() {
+    let plot = |tick| Sample { step: None, model: 0, ..sample(tick, PLOT, 0) };
+    let running = (0..2000).map(|tick| if tick % 20 < 10 { sample(tick, STEP, 1 + tick / 20) } else { plot(tick) });
+    let rate = analyse(running.chain((2000..9000).map(plot)))[0].steps_per_s.unwrap();
+    assert!((rate - 50.0).abs() < 0.5, "{rate}");
 }
 
 #[test]

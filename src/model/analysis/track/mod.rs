@@ -28,6 +28,8 @@ pub struct Track {
     row_state: RowState,
     /// The time of the ticks that were lost in it.
     missed_s: f64,
+    /// The time since it was last seen to run. It counts against its steps a second only if it runs again.
+    away_s: f64,
     /// The highest step that has been counted.
     counted_to: Option<u64>,
     agents: Option<u64>,
@@ -97,7 +99,9 @@ impl Track {
     pub fn add(&mut self, tick: &Tick, source: &Source, places: &mut Places, tallies: &mut [Tally]) {
         let (place, sample) = (&tick.place, tick.sample);
         let is_counting = place.spinning.is_none() && self.row_state != RowState::Unnumbered;
-        let since_s = if is_counting { tick.time_us.saturating_sub(self.last_seen_us) as f64 / 1e6 } else { 0.0 };
+        self.away_s += if is_counting { tick.time_us.saturating_sub(self.last_seen_us) as f64 / 1e6 } else { 0.0 };
+        let is_in_model = place.phase.is_profiled() || place.phase == Phase::Between;
+        let since_s = if is_in_model { std::mem::take(&mut self.away_s) } else { 0.0 };
         if place.spinning.is_none() {
             (self.run, self.last_seen_us) = (tick.run, tick.time_us);
         }
@@ -297,5 +301,6 @@ impl Track {
             self.close(0, tallies);
         }
         (self.row_state, self.turnover, self.pause, self.later_steps) = (RowState::Unnumbered, None, None, None);
+        self.away_s = 0.0;
     }
 }
