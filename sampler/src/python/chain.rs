@@ -34,6 +34,14 @@ pub struct Link {
     pub anchor: Option<u64>,
 }
 
+impl Link {
+    /// Whether both are calls of one function on one first argument, at the same instruction.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let shown = |it: &Self| (it.code, it.instruction, it.bytecode_copy, it.argument, it.in_generator);
+        self.is_call && other.is_call && shown(self) == shown(other)
+    }
+}
+
 /// How a chain ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {

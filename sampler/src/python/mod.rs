@@ -86,6 +86,7 @@ pub struct Frame {
 }
 
 /// A function being run.
+#[derive(Clone, Default)]
 pub struct Call {
     /// `None` if the function was freed before it could be read.
     pub code: Option<Arc<Code>>,
@@ -207,15 +208,16 @@ impl Runtime {
         }
         let ending = chain::walk(layout, state.address, snapshot, &mut self.links);
         let mut frames = Vec::with_capacity(self.links.len());
+        let mut inner: Option<&Link> = None;
         for link in &self.links {
-            let mut call = link.is_call.then(|| Call {
-                code: None,
-                line: 0,
-                class: None,
-                class_address: 0,
-                locals: link.locals,
-                notes: Vec::new(),
-            });
+            // A function that recurs has one frame like the next.
+            if inner.replace(link).is_some_and(|inner| inner.is_like(link))
+                && let Some(Frame { call: Some(call), .. }) = frames.last()
+            {
+                frames.push(Frame { call: Some(Call { locals: link.locals, ..call.clone() }), anchor: link.anchor });
+                continue;
+            }
+            let mut call = link.is_call.then(|| Call { locals: link.locals, ..Call::default() });
             if let Some(shown) = &mut call
                 && let Some(entry) = self.codes.get(layout, link.code, snapshot, live, round)
                 && let Some(index) = entry.instruction(layout, link, live)

@@ -134,6 +134,18 @@ fn deep_recursion_reaches_the_root_and_counts_once() {
 }
 
 #[test]
+fn frames_of_one_function_keep_their_own_lines_and_classes() {
+    for setup in python_engines() {
+        setup.record(&setup.python(&need!(python("3.13")), "relay.py", &[]), "-d 0.3");
+        let stacks = setup.stacks("--lines --no-native");
+        let (frames, _) = stacks.stacks.iter().max_by_key(|(_, ticks)| ticks).unwrap();
+        let lines = frames.iter().filter(|it| it.starts_with("Ant.step")).filter_map(|it| it.rsplit(':').next());
+        assert_eq!(String::from_iter(lines.take(8)), "9)9)11)9)9)11)9)9)", "{stacks}");
+        assert!(frames.iter().any(|frame| frame.starts_with("[agent] Ant.step")), "{stacks}");
+    }
+}
+
+#[test]
 fn a_stack_past_the_limit_is_marked() {
     let setup = Setup::user("auto");
     let stacks = setup.record(&setup.python(&need!(python("3.13")), "recursion.py", &["60000"]), "-r 20 -d 0.5");

@@ -49,6 +49,8 @@ const CONTEXT: i32 = -8;
 const MAP_KEY: i32 = -16;
 const SPARE: i32 = -24;
 const COUNT: i32 = -32;
+const LAST_CODE: i32 = -40;
+const LAST_ARGUMENT: i32 = -48;
 
 /// The descriptors of the maps.
 #[derive(Clone, Copy)]
@@ -109,6 +111,9 @@ pub fn frames(maps: Maps, layout: &Layout, frames: i32) -> Vec<Instruction> {
     w.asm.load(U64, NEXT, R0, 0);
     w.asm.load(U64, R1, R0, 8);
     w.asm.store(U64, STACK, SPARE, In(R1));
+    // No code or argument is at the address of a frame. A constant here would cost the verifier a turn of its own.
+    w.asm.store(U64, STACK, LAST_CODE, In(NEXT));
+    w.asm.store(U64, STACK, LAST_ARGUMENT, In(NEXT));
     w.asm.op(Op::Move, TURN, Number(0));
     let again = w.asm.here();
     w.asm.jump(NEXT, If::Equal, Number(0), end);
@@ -206,6 +211,15 @@ impl Writer {
         self.copy(block, Number(length as i32));
     }
 
+    /// Jumps to `skip` if the record has the same pointer at `pointer` as the frame before, which left it in `last`.
+    fn skip_repeat(&mut self, pointer: i32, last: i32, skip: Label) {
+        self.asm.load(U64, R1, RECORD, pointer);
+        self.asm.load(U64, R2, STACK, last);
+        self.asm.store(U64, STACK, last, In(R1));
+        self.asm.op(Op::Sub, R1, In(R2));
+        self.asm.jump(R1, If::Equal, Number(0), skip);
+    }
+
     /// Leaves the stack pointer in `NEXT`. The context's registers are the kernel's if the tick fell in a system call.
     fn head(&mut self) {
         let registers = HEADER + 16;
@@ -289,7 +303,7 @@ impl Writer {
         sizes.extend(texts.iter().map(|_| layout.identity_text_size()));
         let blocks = self.reserve_blocks(&sizes);
         let (frame, code, argument, content) = (blocks[0], blocks[1], blocks[2], blocks[3]);
-        let (read, done) = (self.asm.label(), self.asm.label());
+        let (read, has_code, done) = (self.asm.label(), self.asm.label(), self.asm.label());
 
         // A frame with fewer variables may end just before the end of its mapping.
         for locals in [COPIED_LOCALS, 1] {
@@ -302,10 +316,13 @@ impl Writer {
         self.asm.load(U8, R1, RECORD, frame.field(layout.frame_owner));
         self.asm.jump(R1, If::AtLeast, Number(OWNED_BY_C.into()), done);
 
+        self.skip_repeat(frame.field(layout.frame_code), LAST_CODE, has_code);
         self.copy_object(code, frame.field(layout.frame_code), identity, done);
         for (field, block) in texts.iter().zip(&blocks[4..]) {
             self.copy_object(*block, code.field(field - identity.0), (0, layout.identity_text_size()), done);
         }
+        self.asm.place(has_code);
+        self.skip_repeat(frame.field(layout.frame_locals), LAST_ARGUMENT, done);
         self.copy_object(argument, frame.field(layout.frame_locals), head, done);
         self.asm.load(U64, R1, RECORD, argument.field(0));
         self.asm.load(U64, R2, STACK, SPARE);

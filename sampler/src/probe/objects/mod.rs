@@ -211,9 +211,11 @@ impl Objects<'_> {
 
     /// Whether `class` is or derives from the class that `full_name` gives as `module.Class`.
     pub fn derives_from(&mut self, class: &Class, full_name: &str) -> bool {
-        class.bases.iter().any(|&base| {
-            remembered!(self.classes.full_names, base, self.read_full_name(base))
-                .is_some_and(|name| *name == *full_name)
+        class.bases.iter().any(|&base| match self.classes.full_names.get(&base) {
+            Some(name) => **name == *full_name,
+            None => self
+                .read_full_name(base)
+                .is_some_and(|it| *remember(&mut self.classes.full_names, base, it) == *full_name),
         })
     }
 
