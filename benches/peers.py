@@ -92,8 +92,8 @@ def profilers() -> list[Profiler]:
     return [profiler for profiler in installed if "bpf" not in profiler.name or os.geteuid() == 0]
 
 
-def meter(profiler: Profiler, folder: Path, mode: str) -> list[str | Path]:
-    return [TOOLS / profiler.python / "bin/python", ROOT / "fixtures/sampling/meter.py", folder / "count", mode]
+def meter(profiler: Profiler, folder: Path, *words: str) -> list[str | Path]:
+    return [TOOLS / profiler.python / "bin/python", ROOT / "fixtures/sampling/meter.py", folder / "count", *words]
 
 
 def never_existed(stack: str) -> bool:
@@ -110,11 +110,11 @@ COLUMNS = ["loses µs/tick", "throughput lost %", "CPU %", "MB", "never existed 
 COLUMNS += ["most kHz", "first ms", "stop ms", "bytes/sample"]
 
 
-def cost(profiler: Profiler, folder: Path, figures: Figures) -> None:
-    """At 1 kHz: the gaps that the target sees in its own clock, less those that it sees unprofiled."""
-    with running(meter(profiler, folder, "gaps")) as pid:
+def cost(profiler: Profiler, folder: Path, figures: Figures, rate: int = 1000, depth: int = 0) -> None:
+    """The gaps that the target sees in its own clock, less those that it sees unprofiled."""
+    with running(meter(profiler, folder, "gaps", str(depth))) as pid:
         quiet, gaps = growth(folder / "count", 3), []
-        with sampling(profiler.command(pid, 1000), folder) as process:
+        with sampling(profiler.command(pid, rate), folder) as process:
             time.sleep(WARM_UP_S)
             figures["CPU %"].append(cpu_percent(process.pid, lambda: gaps.append(growth(folder / "count", 5))))
             figures["MB"].append(peak_megabytes(process.pid))
@@ -122,7 +122,7 @@ def cost(profiler: Profiler, folder: Path, figures: Figures) -> None:
     if profiler.name.startswith("perf"):
         subprocess.run(RENDER, shell=True, cwd=folder, check=True, capture_output=True)
     figures["stop ms"].append(1000 * (time.monotonic() - stopped))
-    figures["loses µs/tick"].append((gaps[0] - quiet) / 1e6)
+    figures["loses µs/tick"].append((gaps[0] - quiet) / rate / 1000)
 
 
 def truth(profiler: Profiler, folder: Path, figures: Figures) -> None:
@@ -209,5 +209,17 @@ def table(folder: Path) -> Iterator[Row]:
                 yield f"{name}: {column}", median(seen[name][column]), "", most
 
 
+def deep(folder: Path) -> Iterator[Row]:
+    """At the default rate, on an agent that has recurred."""
+    for depth in 100, 1000:
+        seen: dict[str, Figures] = defaultdict(lambda: defaultdict(list))
+        for _ in range(ROUNDS):
+            for profiler in filter(lambda it: re.search(", 3.15| --blocking|^py-spy$", it.name), profilers()):
+                cost(profiler, folder, seen[profiler.name], 199, depth)
+        for name, figures in seen.items():
+            what = f"{depth} deep, {name} ({median(figures['CPU %']):.1f}% CPU)"
+            yield what, median(figures["loses µs/tick"]), "µs/tick", None
+
+
 if __name__ == "__main__":
-    main(table)
+    main(table, deep)
