@@ -38,6 +38,9 @@ pub struct Instance {
     newest_then: u32,
     /// The furthest that it was seen to get, in steps and in agents created.
     progress: (u64, u64),
+    /// The address of an object that it keeps for life, and whether another has been found in its place.
+    keepsake: Option<u64>,
+    is_replaced: bool,
 }
 
 impl Instance {
@@ -57,8 +60,14 @@ impl Instance {
     /// Whether `sighting` can be a later state of this model, and not of another that took its place.
     pub fn can_reach(&self, sighting: &Sighting) -> bool {
         // The count of a step that has begun is one more than that of the steps that have ended.
-        sighting.step.is_none_or(|step| step + 1 >= self.progress.0)
+        !self.is_replaced
+            && sighting.step.is_none_or(|step| step + 1 >= self.progress.0)
             && sighting.created.is_none_or(|created| created >= self.progress.1)
+    }
+
+    /// Notes an object that a model keeps for life. It tells models apart that end before a tick can read their counter.
+    pub fn keeps(&mut self, object: u64) {
+        self.is_replaced |= *self.keepsake.get_or_insert(object) != object;
     }
 
     /// Notes how far it has got, by values that were the tick's.

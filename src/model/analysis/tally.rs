@@ -64,6 +64,8 @@ pub struct Row {
     pub turnover: Option<(u64, u64)>,
     /// The step itself.
     pub cost: Cost,
+    /// The looks among those that gave no number, and so may be of other steps.
+    pub doubtful_looks: u64,
     /// By chain of operations, events included.
     pub chains: Vec<(u32, Cost)>,
     /// Whether its samples say how long it took: it was watched from start to end, and outlasted a tick.

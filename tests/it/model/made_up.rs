@@ -83,6 +83,23 @@ fn steps_a_second_count_the_time_between_steps_and_not_that_after_the_last() {
 }
 
 #[test]
+fn births_count_once_when_a_late_reading_is_ahead_of_the_next() {
+    let samples = [100, 130, 110, 120, 140].into_iter().zip(0..).map(|(created, tick)| {
+        let state = ModelState { created: Some(created), agents: Some(50), ..Default::default() };
+        Sample { state: Some(state.into()), ..sample(tick, STEP, tick + 1) }
+    });
+    let model = analyse(samples).remove(0);
+    assert_eq!((model.births, model.deaths), (Some(40), Some(40)));
+}
+
+#[test]
+fn samples_whose_counter_was_not_read_make_no_step_the_slowest() {
+    let unread = |tick| Sample { step: None, ..sample(tick, STEP, 0) };
+    let samples = (0..200).map(|tick| sample(tick, STEP, 1 + 30 * tick)).chain((200..300).map(unread));
+    assert!(analyse(samples)[0].slowest_step.is_none());
+}
+
+#[test]
 fn a_step_is_not_called_the_slowest_for_the_ticks_that_chance_gave_it() {
     assert!(run(10_000, |_| 2.7 * TICK_S).slowest_step.is_none());
     assert_eq!(run(10_000, |step| if step == 70 { 8.0 } else { 2.7 } * TICK_S).slowest_step.unwrap().step, 70);

@@ -9,11 +9,11 @@ fn steps_far_shorter_than_a_tick_are_counted_exactly() {
     for (version, setup) in ["3.12", "3.14t"].into_iter().zip(python_engines()) {
         let (churn, _) = watch(&setup, start(&setup, &need!(python(version)), "walkers.py churn"), "");
         let (first, last) = (churn.number("first_step"), churn.number("last_step"));
-        assert_eq!((last, churn.number("steps_run")), (40_000.0, last - first + 1.0), "{churn}");
-        assert!(first < 10_000.0, "{churn}");
-        assert_eq!((churn.number("time_last"), churn.number("agents_last")), (40_000.0, 40_010.0), "{churn}");
+        assert_eq!((last, churn.number("steps_run")), (120_000.0, last - first + 1.0), "{churn}");
+        assert!(first < 30_000.0, "{churn}");
+        assert_eq!((churn.number("time_last"), churn.number("agents_last")), (120_000.0, 120_010.0), "{churn}");
         // The first reading may be from the middle of a step.
-        let steps = 40_010.0 - churn.number("agents_first");
+        let steps = 120_010.0 - churn.number("agents_first");
         assert!((churn.number("births") - 3.0 * steps).abs() <= 9.0, "{churn}");
         assert_eq!(churn.number("births") - churn.number("deaths"), steps, "{churn}");
         assert!(churn.json["median_step_s"].is_null(), "{churn}");

@@ -140,13 +140,16 @@ impl Stack<'_> {
     /// Leaves notes on the frames, and finds the state of `instance`.
     pub(super) fn read_model(&mut self, anchor: &Anchor, instance: &mut Instance) -> Walk {
         let (renewed, number) = (instance.renew(self.has_ended, self.period_ns), instance.number);
-        self.with_memory_of(instance, |stack| {
+        let (walk, classes) = self.with_memory_of(instance, |stack| {
             let walk = stack.walk(Some(anchor));
             let (frame, counter) = walk.step.as_ref().map_or((anchor.frame, &anchor.probe), |step| (step.0, &step.1));
             (stack.evaluator.at, stack.evaluator.model) = (frame, Some(anchor.identity.address));
             stack.findings.model = Some(stack.state(number, counter, &anchor.probe.state, renewed));
-            walk
-        })
+            let classes = anchor.probe.state.classes.as_ref().filter(|_| renewed);
+            (walk, classes.and_then(|path| stack.evaluator.object(path)))
+        });
+        classes.into_iter().for_each(|classes| instance.keeps(classes));
+        walk
     }
 
     /// The state of a model that the thread was running at its last sample, which may be its final state.

@@ -146,6 +146,9 @@ impl Track {
         }
         if place.phase == Phase::Step {
             self.row.cost += tick.cost;
+            let step = sample.step.or(sample.state.as_ref().and_then(|state| state.later_step));
+            let is_doubtful = step.is_none_or(|step| step > self.row.step.max(1));
+            self.row.doubtful_looks += if is_doubtful { tick.cost.looks } else { 0 };
         }
         match self.row.chains.iter_mut().find(|known| known.0 == place.chain) {
             Some(known) => known.1 += tick.cost,
@@ -212,7 +215,9 @@ impl Track {
     fn number_first(&mut self, step: u64, in_step: bool, tallies: &mut [Tally]) {
         let is_first_recording = self.counted_to.is_none();
         let (earlier, early_s) = (step.saturating_sub(u64::from(in_step)), self.row.cost.wall_s);
-        if is_first_recording && self.start != Start::BeforeTheSamples && step <= 1 {
+        // Samples that were read to be further on are of an earlier model at the same address.
+        let is_first_step = step <= 1 && self.later_steps.is_none_or(|later| later.1 <= 1);
+        if is_first_recording && self.start != Start::BeforeTheSamples && is_first_step {
             (self.row_state, self.counted_to) = (RowState::Whole { after_gap: false }, Some(0));
         } else {
             self.count_early_steps(Some(earlier), tallies);
@@ -249,8 +254,9 @@ impl Track {
             (self.row_state, steps) = (RowState::Partial, 0);
         }
         let (state, time_us) = (self.row_state, self.last_seen_us);
+        let is_one_step = 4 * std::mem::take(&mut self.row.doubtful_looks) <= self.row.cost.looks;
         self.row.resolved = match state {
-            RowState::Whole { after_gap } => self.row.cost.looks > 1 || (!after_gap && steps == 1),
+            RowState::Whole { after_gap } => is_one_step && (self.row.cost.looks > 1 || (!after_gap && steps == 1)),
             _ => false,
         };
         // The first sample of a short step is as good as any other; that of a long one leaves out its start.
@@ -266,7 +272,7 @@ impl Track {
             if row.step > 0 && !row.chains.is_empty() && state != RowState::Closed {
                 tally.keep_row(row);
             }
-            let is_partial = state == RowState::Partial && row.cost.looks > 1;
+            let is_partial = state == RowState::Partial && row.cost.looks > 1 && is_one_step;
             if (row.resolved || is_partial) && tally.slowest.is_none_or(|slowest| row.cost.wall_s > slowest.1.wall_s) {
                 tally.slowest = Some((row.step, row.cost, is_partial));
             }

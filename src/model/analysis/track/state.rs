@@ -26,7 +26,9 @@ impl Track {
         }
         let (agents_before, turnover_before) = (self.agents, self.turnover);
         self.agents = state.agents.or(self.agents);
-        self.turnover = state.created.zip(state.agents).or(self.turnover);
+        // A reading made after its tick can be ahead of the next tick's, and the births between them count once.
+        let is_later = |now: &(u64, u64)| turnover_before.is_none_or(|before| now.0 >= before.0);
+        self.turnover = state.created.zip(state.agents).filter(is_later).or(self.turnover);
         if let Some(agents) = state.agents {
             self.resize(Group::All, agents, tallies);
         }
