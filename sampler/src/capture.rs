@@ -5,6 +5,7 @@
 
 use crate::arch::Registers;
 use crate::memory::Memory;
+use crate::python::THREAD_STATE_BYTES;
 use crate::snapshot::{ReadThrough, Snapshot, span};
 use crate::space::{Lookup, Registry};
 use crate::tree::{Program, Thread};
@@ -14,8 +15,6 @@ use crate::unwind::unwind;
 const MOST_PLAIN_STACK_BYTES: u64 = 256 << 10;
 /// A leaf function may keep values this far below the stack pointer.
 const RED_ZONE: u64 = 128;
-/// In some versions the chain of frames ends inside the thread's state, well beyond the fields that are read.
-const THREAD_STATE_BYTES: u64 = 1024;
 
 /// Copies the stacks and watches of `thread`. Its forecast is to learn from that afterwards.
 pub fn capture(

@@ -10,6 +10,8 @@ use crate::unwind::MOST_FRAMES;
 const OWNED_BY_GENERATOR: u8 = 1;
 /// This and the values above it mark the frames that stand for a call from C.
 pub const OWNED_BY_C: u8 = 3;
+/// In some versions the chain of frames ends inside the thread's state, well beyond the fields that are read.
+pub const THREAD_STATE_BYTES: u64 = 1024;
 
 /// One frame as it is in memory.
 #[derive(Clone, Copy, Debug)]
@@ -82,7 +84,15 @@ pub fn walk(layout: &Layout, state: u64, memory: &dyn Memory, links: &mut Vec<Li
                 link.anchor = Some(cframe.unwrap_or(u64::MAX));
             }
             // The C frames have a chain of their own, which must tell the same story.
+            let is_innermost = cframe == Some(top);
             cframe = cframe.and_then(|cframe| field(cframe, layout.cframe_previous));
+            // The innermost may be in use before it is filled in. Theirs ends in the thread's state, or for a greenlet
+            // in one more that leads there.
+            let is_root = |cframe: Option<u64>| cframe.is_some_and(|it| it.wrapping_sub(state) < THREAD_STATE_BYTES);
+            let outer = || cframe.and_then(|cframe| field(cframe, layout.cframe_previous));
+            if is_innermost && previous == 0 && !is_root(cframe) && !is_root(outer()) {
+                return Ending::Torn;
+            }
             if cframe.and_then(|cframe| field(cframe, offset)).is_some_and(|caller| caller != previous) {
                 return Ending::Torn;
             }
@@ -112,4 +122,34 @@ fn read(layout: &Layout, address: u64, memory: &dyn Memory) -> Option<(Link, u64
         anchor: is_entry.then_some(address),
     };
     Some((link, word(layout.frame_previous)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Ending, Layout, walk};
+    use crate::snapshot::Snapshot;
+
+    #[test]
+    fn a_lone_frame_is_a_whole_stack_only_if_its_c_frame_leads_to_the_thread_state() {
+        const STATE: u64 = 0x1000;
+        let (root, cframe, greenlet, zeroes, frame) = (STATE + 0x150, 0x2000, 0x2100, 0x2200, 0x2400);
+        let layout = Layout::of(0x030b_00f0, 0, &Snapshot::default()).unwrap();
+        let ending = |caller: u64| {
+            let mut bytes = [0; 0x2000];
+            for (address, word) in [
+                (STATE + layout.thread_frame, cframe),
+                (cframe + layout.cframe_frame.unwrap(), frame),
+                (cframe + layout.cframe_previous, caller),
+                (greenlet + layout.cframe_previous, root),
+                (frame + layout.frame_is_entry.unwrap(), 1),
+            ] {
+                bytes[(address - STATE) as usize..][..8].copy_from_slice(&word.to_ne_bytes());
+            }
+            let mut memory = Snapshot::default();
+            memory.add(STATE, &bytes);
+            walk(&layout, STATE, &memory, &mut Vec::new())
+        };
+        assert_eq!([root, greenlet].map(ending), [Ending::Root; 2]);
+        assert_eq!([zeroes, 0, 0x9999_0000].map(ending), [Ending::Torn; 3]);
+    }
 }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use chain::Link;
-pub use chain::{Ending, OWNED_BY_C};
+pub use chain::{Ending, OWNED_BY_C, THREAD_STATE_BYTES};
 use classes::Classes;
 use code::Codes;
 pub use code::{Code, is_referenced};
@@ -240,6 +240,11 @@ impl Runtime {
                 frames.push(Frame { call, anchor: link.anchor });
             }
         }
+        // A frame that has not begun may still name the caller of the last one in its place. On 3.11 a generator
+        // that has stopped looks like a thread's first frame.
+        let is_new = frames.first().is_some_and(|frame| frame.call.is_none());
+        let is_stale = is_new && self.links.last().is_some_and(|outermost| outermost.in_generator);
+        let ending = if is_stale && ending == Ending::Root { Ending::Torn } else { ending };
         const ACTIVE: u32 = 1 << 4;
         let gil = match layout.gil_holder {
             Some(holder) => snapshot.u64(self.address + holder) == Some(state.address),
