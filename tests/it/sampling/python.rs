@@ -43,7 +43,8 @@ fn no_stack_mixes_two_chains_of_tiny_calls() {
         let target = setup.python(&python, "chains.py", &[]);
         let stacks = record_nearly_all(&setup, &target);
         // A frame is half linked for a few instructions, which only many thousands of ticks are sure to meet.
-        for (frames, _) in stacks.stacks.iter().chain(&setup.record(&target, "-r 10000 -d 1").stacks) {
+        setup.record(&target, "-r 10000 -d 1");
+        for (frames, _) in stacks.stacks.iter().chain(&setup.stacks("--no-native").stacks) {
             let names = Vec::from_iter(frames.iter().map(|frame| name(frame)).filter(|name| *name != "[gc]"));
             let is_call = |pair: &[&str]| match (pair[0].split_once('_'), pair[1].split_once('_')) {
                 (None, Some((_, "top"))) => true,
