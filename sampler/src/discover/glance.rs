@@ -19,8 +19,8 @@ use crate::snapshot::{Snapshot, span};
 use crate::space::{AddressSpace, Registry};
 use crate::tree::{Process, Program};
 
-/// How often a stack is read in the hope that it is not torn.
-const TRIES: usize = 4;
+/// How often a stack is read in the hope that it is not torn. Among tiny generators, most readings are.
+const TRIES: usize = 32;
 /// How many threads of a process are looked at for a model, oldest first.
 const MOST_THREADS: usize = 64;
 
